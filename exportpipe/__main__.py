@@ -1,0 +1,3 @@
+from exportpipe.cli.main import main
+
+main()

@@ -1,0 +1,13 @@
+"""Private names of ExecuTorch's Python runtime."""
+
+from executorch.extension.pybindings import portable_lib
+
+
+def set_threads(count: int) -> None:
+    """The runtime ignores `torch.set_num_threads`. Nothing that was loaded before may run after this."""
+    if portable_lib._threadpool_get_thread_count() != count:
+        portable_lib._unsafe_reset_threadpool(count)
+
+
+def kernel_names() -> set[str]:
+    return set(portable_lib._get_operator_names())

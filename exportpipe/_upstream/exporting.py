@@ -1,0 +1,130 @@
+"""Runs `torch.export` over our own symbols, and reaches into the trace while it is being taken."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.export import ExportedProgram, _trace
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.proxy import TracerBase
+from torch.utils._sympy.value_ranges import ValueRanges
+
+from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.shape_env import PATH_KEY, AuditedShapeEnv, every_guard_visible
+from exportpipe.capture.locations import as_stack_trace, current_location
+
+Shape = Sequence[int | torch.SymInt]
+
+
+def export(
+    module: torch.nn.Module, examples: Sequence[torch.Tensor], shapes: Sequence[Shape], env: AuditedShapeEnv
+) -> ExportedProgram:
+    """Export with these symbolic shapes, so that axes with one meaning share one symbol from the start."""
+    with torch._functorch.config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
+        mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True, export=True)
+
+    def fake_inputs(*_: Any, **__: Any) -> tuple[Any, ...]:
+        with mode:
+            fakes = [torch.empty(s, dtype=x.dtype, device=x.device) for x, s in zip(examples, shapes, strict=True)]
+        return mode, tuple(fakes), {}, None, inspect.signature(module.forward), None
+
+    with (
+        every_guard_visible(),
+        replaced(_trace, "make_fake_inputs", fake_inputs),
+        replaced(_trace, "produce_guards_and_solve_constraints", lambda **_: None),
+        replaced(_trace, "register_buffer_assignment_hook", lambda *_: None),
+        _nodes_know_their_line(env),
+        torch.no_grad(),
+    ):
+        program = torch.export.export(module, tuple(examples), strict=False)
+    program.range_constraints.update({symbol: ValueRanges(*extent) for symbol, extent in env.declared.items()})
+    program._guards_code = []
+    return program
+
+
+@contextmanager
+def _nodes_know_their_line(env: AuditedShapeEnv) -> Iterator[None]:
+    """Torch keeps only frames named `forward`, with absolute paths, and formats a whole stack per node."""
+    original = TracerBase.create_node
+
+    def create_node(self: TracerBase, *args: Any, **kwargs: Any) -> torch.fx.Node:
+        self.record_stack_traces = False
+        node = original(self, *args, **kwargs)
+        if node.op == "call_function":
+            if not node.stack_trace and (location := current_location()):
+                node.stack_trace = as_stack_trace(location)
+            if env.current_path:
+                node.meta["custom"] = {PATH_KEY: env.current_path}
+        return node
+
+    with replaced(TracerBase, "create_node", create_node):
+        yield
+
+
+def intercept_ops(table: Mapping[Any, Callable[..., Any]]) -> None:
+    """For the rest of this trace, call these in place of their ops. `NotImplemented` lets the op through."""
+    mode: Any = get_proxy_mode()
+    mode.decomposition_table = {**mode.decomposition_table, **table}
+
+
+def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
+    """The node that made this tensor in the running trace."""
+    mode = get_proxy_mode()
+    slot = get_proxy_slot(tensor, mode.tracer, None) if mode else None
+    return slot.proxy.node if slot else None
+
+
+def env_of(program: ExportedProgram) -> AuditedShapeEnv:
+    env = fake_mode_of(program).shape_env
+    assert isinstance(env, AuditedShapeEnv)
+    return env
+
+
+def fake_mode_of(program: ExportedProgram) -> FakeTensorMode:
+    last = program.graph.find_nodes(op="placeholder")[-1]
+    return last.meta["val"].fake_mode  # type: ignore[no-any-return]
+
+
+def forget_cached_shapes(program: ExportedProgram) -> None:
+    """A cached result would skip the op's questions, and so hide its guards from the next ledger."""
+    env = env_of(program)
+    env.fake_tensor_cache.clear()
+    env.pending_fresh_unbacked_symbols.clear()
+
+
+def stop_caching_shapes(fake: Any) -> None:
+    """Under `torch.cond`, one op on the same symbols can have another result in each branch."""
+    fake.fake_mode.cache_enabled = False
+
+
+def share_members(wrapper: torch.nn.Module, model: torch.nn.Module) -> None:
+    """Give the wrapper the model's own tables, so that weights and buffers keep their names."""
+    for table in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
+        vars(wrapper)[table] = vars(model)[table]
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def buffer_slots(model: torch.nn.Module) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """Each buffer's full name, with the table and the key that hold it."""
+    for prefix, module in model.named_modules():
+        for key in (key for key, buffer in module._buffers.items() if buffer is not None):
+            yield f"{prefix}.{key}".removeprefix("."), module._buffers, key
+
+
+@contextmanager
+def shapes_from(op: Any, results: Callable[..., Any]) -> Iterator[None]:
+    """Find this composite op's result shapes with `results`, not by running its decomposition."""
+    kernels = {**op.py_kernels, torch._C.DispatchKey.CompositeImplicitAutograd: results}
+    kernels[torch._C.DispatchKey.Autograd] = results
+    op._dispatch_cache.clear()
+    try:
+        with replaced(op, "py_kernels", kernels):
+            yield
+    finally:
+        op._dispatch_cache.clear()

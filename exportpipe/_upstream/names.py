@@ -1,0 +1,41 @@
+"""Private names of torch that are used as they are, under the names that we know them by."""
+
+import torch
+from torch._higher_order_ops.cond import cond_op
+from torch._higher_order_ops.scan import scan_op
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.utils import _pytree as pytree
+
+__all__ = [
+    "HigherOrderOperator",
+    "OpOverload",
+    "OpOverloadPacket",
+    "cond_op",
+    "pytree",
+    "scan_op",
+    "unset_fake_temporarily",
+]
+
+assume = torch._check
+SYM_SQRT = torch._sym_sqrt  # type: ignore[attr-defined]
+PACK, UNPACK = torch._pack_padded_sequence, torch._pad_packed_sequence
+ASSERT_SCALAR = torch.ops.aten._assert_scalar.default
+ASSERTIONS = {
+    ASSERT_SCALAR,
+    torch.ops.aten._assert_async.msg,
+    torch.ops.aten._assert_async.default,
+    torch.ops.aten._assert_tensor_metadata.default,
+    torch.ops.aten.sym_constrain_range.default,
+    torch.ops.aten.sym_constrain_range_for_size.default,
+}
+
+
+def aten(name: str) -> OpOverload:
+    """An ATen op by `name.overload`."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")  # type: ignore[no-any-return]
+
+
+def schema_of(op: OpOverload) -> torch.FunctionSchema:
+    return op._schema

@@ -1,0 +1,30 @@
+"""The ONNX exporter's steps, taken one by one so that a program is decomposed once, with our rewrites."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registration
+
+from exportpipe._upstream.patching import replaced
+
+
+@cache
+def _registry(opset: int | None) -> Any:
+    return _registration.ONNXRegistry.from_torchlib(opset or torch.onnx._constants.ONNX_DEFAULT_OPSET)
+
+
+def decompositions(opset: int | None) -> dict[Any, Callable[..., Any]]:
+    implemented = set(_decomp.get_onnx_implemented_overloads(_registry(opset)))
+    return dict(_decomp.create_onnx_friendly_decomposition_table(implemented))
+
+
+def translate(program: ExportedProgram, opset: int | None, overrides: Mapping[Any, Callable[..., Any]]) -> Any:
+    """The ONNX model of a program that `decompositions` was applied to."""
+    registry = _registry(opset)
+    for target, function in overrides.items():
+        registry.register_op(target, function)
+    with replaced(_fx_passes, "decompose_with_registry", lambda decomposed, _: decomposed):
+        return _core.export(program, registry=registry, verbose=False, opset_version=registry.opset_version).model

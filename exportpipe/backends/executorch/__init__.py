@@ -1,0 +1,1 @@
+"""ExecuTorch: one `.pte` for all methods."""

@@ -1,0 +1,80 @@
+"""Decomposes a program into ops that the delegate or a kernel can run, with bounded sizes."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from exportpipe._upstream import edge, programs
+from exportpipe._upstream.executorch_runtime import kernel_names
+from exportpipe._upstream.names import OpOverload, pytree
+from exportpipe.backends.base import Lowering
+from exportpipe.backends.executorch.delegates import Delegate
+from exportpipe.capture.diagnosis import unbounded
+from exportpipe.capture.findings import Repair
+from exportpipe.capture.locations import from_stack_trace
+from exportpipe.problems import Problem, ProblemError
+from exportpipe.rewrites import constant_folding, linear, size_arithmetic, views
+from exportpipe.rewrites.sizes import extent
+
+_DECOMPOSITION_ROUNDS = 4
+
+
+def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
+    program = delegate.quantized(job.programs[method], method)
+    rewrites = job.rewrites("executorch", delegate.name)
+    everything = edge.default_decompositions()
+    usual = {op: function for op, function in everything.items() if op not in delegate.whole_ops(program)}
+    kernels = kernel_names()
+    for _ in range(_DECOMPOSITION_ROUNDS):
+        program = programs.decompose(program, rewrites, usual)
+        stranded = [
+            node
+            for node in programs.all_nodes(program)
+            if isinstance(node.target, OpOverload) and not edge.has_kernel(node.target, kernels) and not delegate.runs(node)
+        ]
+        remedies = {n.target: everything.get(n.target) or programs.known_decomposition(n.target) for n in stranded}
+        if not job.rewriter.allows("missing_kernels") or not any(f and op not in usual for op, f in remedies.items()):
+            break
+        job.repairs += [Repair("missing_kernels", _line(n)) for n in stranded if remedies[n.target] and n.target not in everything]
+        usual |= {op: function for op, function in remedies.items() if function}
+    if stranded:
+        advice = "decompose the op with a rewrite of your own; see docs/extending.md"
+        message = f"ExecuTorch has no kernel for {stranded[0].target}"
+        raise ProblemError(Problem("missing-kernel", message, _line(stranded[0]), suggestion=advice, method=method))
+    _require_bounded_sizes(program, job, method)
+    programs.drop_assertions(program)
+
+    def weights() -> dict[Node, torch.Tensor]:
+        stored = programs.stored(program).items()
+        return {node: programs.value_of(program, spec) for node, spec in stored if spec.target not in job.contract.state}
+
+    def run(name: str, edit: Callable[[], Iterable[Node]], is_optimization: bool = True) -> None:
+        if job.rewriter.allows(name) and (job.optimize or not is_optimization):
+            job.repairs += [Repair(name, _line(node), is_optimization) for node in edit()]
+            programs.tidy(program)
+
+    run("size_arithmetic", lambda: size_arithmetic.apply(program), is_optimization=False)
+    run("views", lambda: views.apply(program))
+    run("constant_folding", lambda: constant_folding.apply(program, weights()))
+    if delegate.name == "xnnpack":
+        run("linear", lambda: linear.apply(program, weights()))
+    views.make_contiguous(program)
+    programs.drop_unused_weights(program)
+    return program
+
+
+def _line(node: Node) -> str | None:
+    return from_stack_trace(node.stack_trace)
+
+
+def _require_bounded_sizes(program: ExportedProgram, job: Lowering, method: str) -> None:
+    """ExecuTorch would plan an unbounded size for the example's value, and then refuse larger ones."""
+    for node in programs.all_nodes(program):
+        tensors = [value for value in pytree.tree_leaves(node.meta.get("val")) if isinstance(value, torch.Tensor)]
+        for size in (size for tensor in tensors for size in tensor.shape if extent(size)[1] == math.inf):
+            known = (job.data_sizes[method].get(str(symbol)) for symbol in free_unbacked_symbols(size))
+            raise ProblemError(unbounded(next(filter(None, known), None), _line(node)))

@@ -1,0 +1,34 @@
+"""ONNX forms of size arithmetic that the exporter gets wrong or lacks."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from onnxscript import opset18 as op
+from torch.export import ExportedProgram
+
+from exportpipe._upstream.programs import all_nodes
+from exportpipe.backends.base import Lowering
+from exportpipe.capture.findings import Repair
+from exportpipe.capture.locations import from_stack_trace
+from exportpipe.rewrites.graph_edits import value
+from exportpipe.rewrites.sizes import always
+
+
+def _floor_divide(self: Any, other: Any) -> Any:
+    """The exporter's rounds towards zero."""
+    return op.Div(op.Sub(self, op.Mod(self, other)), other)
+
+
+def translations(program: ExportedProgram, job: Lowering) -> dict[Any, Callable[..., Any]]:
+    if not job.rewriter.allows("size_arithmetic"):
+        return {}
+    divisions = [node for node in all_nodes(program) if node.target is operator.floordiv]
+    signed = [node for node in divisions if not all(always(value(operand) >= 0) for operand in node.args)]
+    job.repairs += [Repair("size_arithmetic", from_stack_trace(node.stack_trace)) for node in signed]
+    return {
+        operator.floordiv: _floor_divide,
+        torch.sym_int: lambda self: op.Cast(self, to=7),
+        torch.sym_ite: lambda test, a, b: op.Where(test, a, b),
+    }

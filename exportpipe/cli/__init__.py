@@ -1,0 +1,1 @@
+"""One file per command. All printing and exit codes are here."""

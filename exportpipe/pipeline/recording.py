@@ -1,0 +1,84 @@
+"""Records, in a worker, everything outside the config that the model's code depends on."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from exportpipe.capture.locations import is_standard_library, is_user_file
+from exportpipe.pipeline.dependencies import Observed, observe
+
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
+
+
+class Recorder:
+    def __init__(self, scratch: str) -> None:
+        self.observed: Observed = {}
+        self.ignored = (*_SYSTEM, scratch, os.path.join(tempfile.gettempdir(), "torchinductor_"))
+        self.written: set[str] = set()
+        self.library_paths = set(sys.path)
+        self.is_busy = False
+
+    def start(self) -> None:
+        sys.addaudithook(self._on_event)
+        # Python raises no audit event for these.
+        os.stat = self._noting("exists", os.stat)
+        environment: Any = type(os.environ)
+        environment.__getitem__ = self._noting("env", environment.__getitem__, position=1)
+        import safetensors
+        import safetensors.torch
+
+        safetensors.safe_open = safetensors.torch.safe_open = self._noting("file", safetensors.safe_open, by_anyone=True)  # type: ignore[misc, attr-defined]
+
+    def note_paths_in(self, value: Any) -> None:
+        """An argument that names a file may be read by native code, which we cannot see."""
+        if isinstance(value, str) and len(value) < 4096 and "\0" not in value and os.path.isfile(value):
+            self.note("file", value)
+        for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            self.note_paths_in(item)
+
+    def note(self, kind: str, subject: Any) -> None:
+        if self.is_busy or not isinstance(subject, str | bytes | os.PathLike):
+            return
+        self.is_busy = True
+        try:
+            subject = os.fsdecode(subject) if kind == "env" else os.path.abspath(os.fsdecode(subject))
+            is_ours = subject.startswith(self.ignored) or subject in self.written or subject.endswith((".pyc", ".lock"))
+            if (kind, subject) not in self.observed and (kind == "env" or (is_user_file(subject) and not is_ours)):
+                self.observed[kind, subject] = observe(kind, subject)
+        finally:
+            self.is_busy = False
+
+    def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(args[0], int):
+            if args[2] & (os.O_WRONLY | os.O_CREAT):
+                self.written.add(os.path.abspath(os.fsdecode(args[0])))
+            else:
+                self.note("file", args[0])
+        elif event in ("os.listdir", "os.scandir") and _called_by_user():
+            self.note("folder", args[0] or ".")
+        elif event in ("sqlite3.connect", "ctypes.dlopen") and args[0] and os.path.isfile(args[0]):
+            self.note("file", args[0])
+        elif event == "import" and "." not in args[0]:
+            # A new neighbour with this name would take the module's place.
+            for folder in set(sys.path) - self.library_paths:
+                self.note("exists", os.path.join(folder, f"{args[0]}.py"))
+
+    def _noting(self, kind: str, function: Callable[..., Any], position: int = 0, by_anyone: bool = False) -> Any:
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            if not self.is_busy and (by_anyone or _called_by_user()):
+                self.note(kind, args[position] if len(args) > position else next(iter(kwargs.values()), None))
+            return function(*args, **kwargs)
+
+        return noted
+
+
+def _called_by_user() -> bool:
+    frame: FrameType | None = sys._getframe(2)  # noqa: SLF001
+    while frame and is_standard_library(frame.f_code.co_filename):
+        if "importlib" in frame.f_code.co_filename:
+            return False
+        frame = frame.f_back
+    return frame is not None and is_user_file(frame.f_code.co_filename)

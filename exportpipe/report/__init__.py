@@ -1,0 +1,1 @@
+"""The Report, and one renderer per format. Imports no torch."""

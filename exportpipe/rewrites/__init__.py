@@ -1,0 +1,1 @@
+"""Repairs and optimisations, one per file. `catalog` lists them; `rewrite` defines one."""

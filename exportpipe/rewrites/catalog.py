@@ -1,0 +1,35 @@
+"""The built-in rewrites by name, which is also the name of each one's file. Imports no torch."""
+
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    """`has_rules` is false for one that is a pass over the whole graph, or part of capture."""
+
+    applies_to: str
+    description: str
+    has_rules: bool = True
+
+
+CATALOG = {
+    "max_pool1d": Entry("capture", "Pools through `max_pool2d`, which does not fix the length."),
+    "ceil_mode": Entry("capture", "Pads, then pools in floor mode, so that one size formula holds for all sizes."),
+    "adaptive_pool": Entry("capture", "Builds the windows from the sizes at run time."),
+    "interpolate": Entry("capture", "Resamples by gathering, where a size or a scale comes from the input."),
+    "recurrent": Entry("capture, all but pt2", "Keeps LSTM, GRU and RNN whole, then lowers them to a `scan`."),
+    "packed_sequence": Entry("capture", "Keeps a packed sequence padded, and masks the recurrence by its lengths."),
+    "nms": Entry("capture", "Replaces torchvision's NMS by a dense one, sized for the most boxes possible."),
+    "masked_assignment": Entry("capture", "Writes `x[mask] = value` as `where`, with no data-dependent size."),
+    "python_numbers": Entry("capture", "Keeps sizes symbolic through `int`, `float`, `len` and `math`.", False),
+    "branches": Entry("capture", "Traces each side of a branch and joins up to 16 paths with `torch.cond`.", False),
+    "masked_attention": Entry("onnx, tensorrt", "Zeroes the attention rows whose keys are all masked, as eager does."),
+    "pool3d": Entry("executorch", "Pools three axes with the 2-D kernels."),
+    "complex_numbers": Entry("executorch, onnx", "Computes `stft`, `abs` and `angle` with real numbers."),
+    "missing_kernels": Entry("executorch, onnx", "Expresses ops that have no kernel through ones that do."),
+    "size_arithmetic": Entry("executorch, onnx", "Gives `%` and `//` Python's signs; adds missing operators.", False),
+    "delegate_limits": Entry("xnnpack", "Keeps a node out of the delegate where it would be mishandled.", False),
+    "attention": Entry("xnnpack (speed)", "Attention as two matmuls and a softmax that the delegate takes whole."),
+    "linear": Entry("xnnpack (speed)", "Turns `addmm` and `mm` with a constant weight into `linear`.", False),
+    "constant_folding": Entry("executorch (speed)", "Computes what depends on weights alone at export.", False),
+    "views": Entry("executorch (speed)", "Drops copies, merges chains of views and computes repeats once.", False),
+}

@@ -1,0 +1,25 @@
+"""Small edits to a decomposed graph that keep its shape information true."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_arg
+
+from exportpipe._upstream.names import pytree
+
+
+def insert(before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, args, kwargs)
+    node.meta = {key: before.meta[key] for key in ("stack_trace", "nn_module_stack", "custom") if key in before.meta}
+    values, options = map_arg((args, kwargs), lambda source: source.meta["val"])
+    tensors = (n.meta.get("val") for n in before.graph.find_nodes(op="placeholder"))
+    with next((t.fake_mode for t in pytree.tree_leaves(values) + [*tensors] if isinstance(t, torch.Tensor)), nullcontext()):  # type: ignore[attr-defined]
+        node.meta["val"] = target(*values, **options)
+    return node
+
+
+def value(argument: Any) -> Any:
+    return argument.meta.get("val") if isinstance(argument, Node) else argument

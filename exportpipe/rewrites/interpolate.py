@@ -1,0 +1,110 @@
+"""Resampling, one axis at a time, with source positions computed at run time exactly as eager computes them.
+
+Torch fixes a scale that comes from the input to the example's, and backends round source positions in their
+own ways, so that at some sizes they pick a neighbouring element.
+"""
+
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from exportpipe.rewrites.adaptive_pool import average
+from exportpipe.rewrites.rewrite import rewrite
+from exportpipe.rewrites.sizes import per_axis, varies
+
+_LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}
+
+
+@rewrite(F.interpolate)
+def interpolate(
+    input: torch.Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Any:
+    axes, sizes = input.ndim - 2, input.shape[2:]
+    given = per_axis(scale_factor if size is None else size, axes)
+    is_plain = (size is None) != (scale_factor is None) and len(given) == axes and input.is_floating_point()
+    if not is_plain or any(isinstance(value, torch.Tensor) for value in given) or not varies(*sizes, *given):
+        return NotImplemented
+    scales = given if size is None and not recompute_scale_factor else [None] * axes
+    counts = given if size is not None else [_scaled(n, factor) for n, factor in zip(sizes, given, strict=True)]
+    if mode == "area":
+        return average(input, counts)
+    if _kernels_agree(mode, axes, given if size is None else None, antialias):
+        return NotImplemented
+    if mode not in ("nearest", "nearest-exact") and {**_LINEAR, "bicubic": 2}.get(mode) != axes:
+        return NotImplemented
+    for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), 2):
+        input = _resample(input, axis, count, scale, mode, bool(align_corners), antialias)
+    return input
+
+
+def _kernels_agree(mode: str, axes: int, factors: list[Any] | None, antialias: bool) -> bool:
+    """Where every backend's own kernel gives eager's result at every size."""
+    if axes != 2 or antialias:
+        return False
+    if factors is None:
+        return mode == "bilinear"
+    return mode in ("nearest", "bilinear") and not varies(*factors) and all(f in (2, 4, 8, 16) for f in factors)
+
+
+def _scaled(size: Any, factor: Any) -> Any:
+    numerator, denominator = (factor, None) if varies(factor) else float(factor).as_integer_ratio()
+    if denominator and denominator <= 1024:
+        return size * numerator // denominator
+    return torch.sym_int(size * factor)
+
+
+def _resample(x: torch.Tensor, axis: int, count: Any, scale: Any, mode: str, corners: bool, antialias: bool) -> Any:
+    size = x.shape[axis]
+    dtype = torch.float64 if x.dtype is torch.float64 else torch.float32
+
+    def number(value: Any, kind: torch.dtype = dtype) -> torch.Tensor:
+        return torch.scalar_tensor(value, dtype=kind, device=x.device)
+
+    def take(index: torch.Tensor) -> torch.Tensor:
+        return x.index_select(axis, index.long().clamp(min=0).minimum(number(size - 1, torch.int64)))
+
+    def along(weights: torch.Tensor) -> torch.Tensor:
+        return weights.to(x.dtype).reshape(-1, *[1] * (x.ndim - 1 - axis))
+
+    if corners:
+        step = number(size - 1) / number(count - 1).clamp(min=1) * (number(count) > 1)
+    else:
+        step = number(size) / number(count) if scale is None else number(1 / scale, torch.float64).to(dtype)
+    position = torch.arange(count, device=x.device).to(dtype)
+    # Eager takes short cuts at equal and at doubled sizes, whatever the scale says.
+    unchanged = number(count) == number(size)
+    if mode.startswith("nearest"):
+        if mode == "nearest" and x.ndim == 4:
+            step = torch.where(unchanged, 1.0, torch.where(number(count) == number(2 * size), 0.5, step))
+        return take((position + 0.5 * (mode == "nearest-exact")) * step)
+    if antialias:
+        return (x.transpose(axis, -1) @ _filter(position, step, size, mode).to(x.dtype).T).transpose(axis, -1).contiguous()
+    source = position * step if corners else (position + 0.5) * step - 0.5
+    if mode in _LINEAR:
+        source = torch.where(unchanged, position, source.clamp(min=0))
+        share = along(source - source.floor())
+        return take(source) * (1 - share) + take(source + 1) * share
+    first = source.floor()
+    return sum(take(first + tap) * along(_cubic((source - first - tap).abs(), -0.75)) for tap in (-1, 0, 1, 2))
+
+
+def _cubic(distance: torch.Tensor, a: float) -> torch.Tensor:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+    return torch.where(distance <= 1, near, torch.where(distance < 2, far, 0.0))
+
+
+def _filter(position: torch.Tensor, step: torch.Tensor, size: Any, mode: str) -> torch.Tensor:
+    """The antialiasing weights of every source element for every output."""
+    centre = ((position + 0.5) * step).unsqueeze(1)
+    distance = ((torch.arange(size, device=position.device) + 0.5 - centre) / step.clamp(min=1)).abs()
+    weights = _cubic(distance, -0.5) if mode == "bicubic" else (1 - distance).clamp(min=0)
+    return weights / weights.sum(1, keepdim=True)

@@ -1,0 +1,156 @@
+"""`int(n)`, `len(x)` and `math.sqrt(n)` must return plain numbers, which fixes a size to the example's.
+
+Python offers no hook for them. For the length of a trace, we run the model's functions from a copy of their
+code in which these calls go through `call_symbolically`. The files on disk are not touched.
+"""
+
+import ast
+import builtins
+import math
+import sys
+import tokenize
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, reduce
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+import numpy
+import torch
+from torch.overrides import handle_torch_function, has_torch_function_unary
+
+from exportpipe._upstream.shape_env import AuditedShapeEnv
+from exportpipe.capture.findings import Repair
+from exportpipe.capture.locations import current_location, is_model_code, is_user_file
+
+_HOOK = "_exportpipe_call_"
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_ON_SYMBOLS: dict[Any, Callable[..., Any]] = {
+    int: torch.sym_int,
+    float: torch.sym_float,
+    divmod: lambda a, b: (a // b, a % b),
+    math.sqrt: torch.sym_sqrt,
+    numpy.sqrt: torch.sym_sqrt,
+    numpy.ceil: lambda a: torch.sym_float(math.ceil(a)),
+    numpy.floor: lambda a: torch.sym_float(math.floor(a)),
+    math.log2: lambda a: _through_tensor(torch.log2, a),
+    math.log: lambda a, base=math.e: _through_tensor(torch.log, a) / math.log(base),
+    math.exp: lambda a: _through_tensor(torch.exp, a),
+    min: lambda *args: reduce(torch.sym_min, args),
+    max: lambda *args: reduce(torch.sym_max, args),
+}
+_NAMES = {"len", "isinstance", *(function.__name__ for function in _ON_SYMBOLS)}
+
+
+def _through_tensor(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    return function(torch.scalar_tensor(value, dtype=torch.float64))
+
+
+def __int__(tensor: torch.Tensor) -> Any:
+    """Goes to the function modes under the name that `int(tensor)` has in eager, so that checks match both."""
+    if has_torch_function_unary(tensor):
+        return handle_torch_function(__int__, (tensor,), tensor)
+    return tensor.long().item()
+
+
+def call_symbolically(function: Any, *args: Any) -> Any:
+    """The call's result, kept symbolic, or NotImplemented where the plain call will do."""
+    first = args[0]
+    if isinstance(first, torch.Tensor) and len(args) == 1:
+        if function is len and first.ndim and isinstance(first.shape[0], torch.SymInt):
+            return first.shape[0]
+        if function is int:
+            return __int__(first)
+        return torch.sym_float(first.item()) if function is float else NotImplemented
+    if function is isinstance:
+        # As in eager, where a size is an int.
+        plain = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}.get(type(first))
+        return True if plain is not None and isinstance(plain, args[1]) else NotImplemented
+    # During export, torch wraps `min` and `max`.
+    function = getattr(function, "keywords", {}).get("real_callable", function)
+    numbers = first if function in (min, max) and len(args) == 1 and isinstance(first, list | tuple) else args
+    is_numeric = all(isinstance(number, (*_SYMBOLIC[:2], int, float)) for number in numbers)
+    if is_numeric and any(isinstance(number, _SYMBOLIC) for number in numbers) and function in _ON_SYMBOLS:
+        return _ON_SYMBOLS[function](*numbers)
+    return NotImplemented
+
+
+class PythonNumbers:
+    """Covers the user's files from the start, and a library's file once it has been seen to fix a size."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self.files = {file for file, _ in _loaded_files() if is_user_file(file)} if enabled else set()
+
+    @contextmanager
+    def symbolic(self, env: AuditedShapeEnv, served: list[Repair]) -> Iterator[None]:
+        def hook(function: Any, *args: Any) -> Any:
+            if (result := call_symbolically(function, *args)) is NotImplemented:
+                return function(*args)
+            if isinstance(result, _SYMBOLIC) and function is not builtins.min and function is not builtins.max:
+                served.append(Repair("python_numbers", current_location()))
+            return result
+
+        env.on_specialization = self._note if self.enabled else None
+        with ExitStack() as stack:
+            vars(builtins)[_HOOK] = hook
+            for file, module in _loaded_files():
+                for function in _functions_in(vars(module), file, set()) if file in self.files else ():
+                    if code := _rewritten(file).get((function.__code__.co_qualname, function.__code__.co_firstlineno)):
+                        stack.callback(setattr, function, "__code__", function.__code__)
+                        function.__code__ = code
+            yield
+
+    def _note(self, frame: FrameType) -> None:
+        if not _NAMES.isdisjoint(frame.f_code.co_names) and (is_model_code(frame) or "/torch/nn/" in frame.f_code.co_filename):
+            self.files.add(frame.f_code.co_filename)
+
+
+def _loaded_files() -> list[tuple[str, Any]]:
+    files = ((getattr(module, "__dict__", {}).get("__file__"), module) for module in list(sys.modules.values()))
+    return [(file, module) for file, module in files if isinstance(file, str) and file.endswith(".py")]
+
+
+def _functions_in(members: Any, file: str, seen: set[int]) -> Iterator[FunctionType]:
+    for value in list(members.values()):
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if type(value) is FunctionType:
+            if value.__code__.co_filename == file:
+                yield value
+            yield from _functions_in({"": getattr(value, "__wrapped__", None)}, file, seen)
+        elif type(value) in (staticmethod, classmethod, property):
+            yield from _functions_in({"": getattr(value, "__func__", None) or value.fget}, file, seen)
+        elif issubclass(type(value), type) and getattr(sys.modules.get(value.__module__), "__file__", None) == file:
+            yield from _functions_in(vars(value), file, seen)
+
+
+class _ThroughHook(ast.NodeTransformer):
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        called = node.func
+        name = called.id if isinstance(called, ast.Name) else None
+        if isinstance(called, ast.Attribute) and getattr(called.value, "id", None) in ("math", "np", "numpy"):
+            name = called.attr
+        if name in self.names and node.args and not node.keywords:
+            node.func, node.args = ast.copy_location(ast.Name(_HOOK, ast.Load()), called), [called, *node.args]
+        return node
+
+
+@cache
+def _rewritten(file: str) -> dict[tuple[str, int], CodeType]:
+    # A library that asks `isinstance(n, int)` does so to tell a trace from eager, and is left to it.
+    names = _NAMES if is_user_file(file) else _NAMES - {"isinstance"}
+    with tokenize.open(file) as source, warnings.catch_warnings(action="ignore"):
+        pending = [compile(_ThroughHook(names).visit(ast.parse(source.read())), file, "exec", dont_inherit=True)]
+    codes = {}
+    while pending:
+        code = pending.pop()
+        codes[code.co_qualname, code.co_firstlineno] = code
+        pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return codes

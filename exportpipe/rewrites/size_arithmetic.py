@@ -1,0 +1,54 @@
+"""ExecuTorch computes `%` on sizes with C's sign, and lacks several of Python's operators."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from exportpipe._upstream.names import SYM_SQRT, aten
+from exportpipe._upstream.programs import all_nodes
+from exportpipe.rewrites.graph_edits import insert, value
+from exportpipe.rewrites.sizes import always
+
+Call = Callable[..., Node]
+
+
+def _modulo(call: Call, a: Any, b: Any) -> Node | None:
+    if always(value(a) >= 0) and always(value(b) > 0):
+        return None
+    return call(operator.sub, a, call(operator.mul, call(operator.floordiv, a, b), b))
+
+
+def _power(call: Call, base: Any, exponent: Any) -> Node:
+    if exponent in range(2, 9):
+        result = base
+        for _ in range(int(exponent) - 1):
+            result = call(operator.mul, result, base)
+        return result  # type: ignore[no-any-return]
+    operands = [call(aten("scalar_tensor"), operand, dtype=torch.float64) for operand in (base, exponent)]
+    return call(aten("_local_scalar_dense"), call(aten("pow.Tensor_Tensor"), *operands))
+
+
+_REPLACEMENTS: dict[Any, Callable[..., Node | None]] = {
+    operator.mod: _modulo,
+    operator.pow: _power,
+    SYM_SQRT: lambda call, a: _power(call, a, 0.5),
+    operator.ne: lambda call, a, b: call(torch.sym_not, call(operator.eq, a, b)),
+    operator.and_: lambda call, a, b: call(torch.sym_ite, a, b, a),
+    operator.or_: lambda call, a, b: call(torch.sym_ite, a, a, b),
+    operator.abs: lambda call, a: call(torch.sym_max, a, call(operator.neg, a)),
+    math.floor: lambda call, a: call(operator.neg, call(math.ceil, call(operator.neg, a))),
+}
+
+
+def apply(program: ExportedProgram) -> Iterator[Node]:
+    for node in all_nodes(program):
+        if node.target in _REPLACEMENTS and (new := _REPLACEMENTS[node.target](partial(insert, node), *node.args)):
+            new.meta["val"] = node.meta["val"]
+            node.replace_all_uses_with(new)
+            yield node

@@ -1,0 +1,1 @@
+"""The contract that travels in an artifact, and the loader that enforces it."""

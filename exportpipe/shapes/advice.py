@@ -1,0 +1,36 @@
+"""YAML that keeps a config to the sizes where a guard holds, checked against its domain."""
+
+from exportpipe.shapes.cover import Guard
+from exportpipe.shapes.domain import Domain
+from exportpipe.shapes.expr import Expr, apply, name
+from exportpipe.shapes.parse import ExpressionError, parse_condition
+from exportpipe.shapes.search import UndecidedError
+
+
+def advice_to_exclude(guard: Guard, domain: Domain) -> str | None:
+    """None unless the result is a valid config that still has more than one size of each dim in question."""
+    if (condition := guard.condition) is None:
+        return None
+    try:
+        parse_condition(str(condition))
+        kept = domain.where(condition)
+        if kept.find() is None:
+            return None
+    except (ExpressionError, UndecidedError):
+        return None
+    if any(len({*kept.extent(name(dim))}) == 1 < len({*domain.extent(name(dim))}) for dim in condition.names):
+        return None
+    opt = {dim.name: dim.opt for dim in domain.dims if dim.opt is not None}
+    note = "\n(and move `opt` to a size that stays legal)" * bool(kept.violation(opt))
+    return (_as_bounds(condition, domain) or f'relations: ["{condition}"]') + note
+
+
+def _as_bounds(condition: Expr, domain: Domain) -> str | None:
+    if len(condition.names) != 1:
+        return None
+    dim = next(dim for dim in domain.dims if dim.name in condition.names)
+    low, high = domain.where(condition).extent(size := name(dim.name))
+    if not domain.where(apply(">=", size, low), apply("<=", size, high)).proves(condition):
+        return None
+    step = f", multiple_of: {dim.multiple_of}" * (dim.multiple_of > 1)
+    return f"dims:\n  {dim.name}: {{min: {low}, max: {high}{step}}}"

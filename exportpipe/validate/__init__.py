@@ -1,0 +1,1 @@
+"""Samples, eager references, comparison and diagnosis. Knows no backend."""

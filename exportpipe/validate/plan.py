@@ -1,0 +1,136 @@
+"""Picks what to test. It depends on the config and the model, never on the machine. Imports no torch."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from exportpipe.capture.findings import Audit, Captured
+from exportpipe.config.spec import Method, Spec, TensorInput, flat_name, leaves, sizes_of
+from exportpipe.problems import Problem, ProblemError
+from exportpipe.shapes import sampling
+from exportpipe.shapes.advice import advice_to_exclude
+from exportpipe.shapes.cover import Gap
+from exportpipe.shapes.domain import Domain
+from exportpipe.shapes.expr import Expr, Sizes, apply, describe
+from exportpipe.shapes.search import UndecidedError
+from exportpipe.validate.samples import Episode, Sample
+
+# In units of `Captured.work`: what one method's samples may cost together, and what any call costs.
+_BUDGET = 1_000_000_000
+_CALL = 400_000
+_INTERIOR = (6, 64)
+_CALLS_PER_EPISODE = 4
+_MOST_INPUTS_VARIED_ALONE = 6
+
+
+def affordable(work: int) -> int:
+    """How many shapes we are willing to test one by one."""
+    return max(8, _BUDGET // (work + _CALL))
+
+
+def is_exhaustive(domain: Domain, work: int) -> bool:
+    return (count := domain.count()) is not None and count <= affordable(work)
+
+
+def base_samples(spec: Spec, method: Method, captured: Captured | None) -> list[Sample]:
+    """The samples that every target gets. Without a capture, those that do not depend on one."""
+    domain, work = method.domain, captured.work if captured else _BUDGET
+    chosen: dict[Sample, None] = {}
+
+    def add(origin: str, points: Iterable[Sizes]) -> None:
+        chosen.update((Sample(method.name, point, origin=origin), None) for point in points)
+
+    own = [{dim: size for dim, size in shape.items() if dim in domain.names} for shape in spec.validation.shapes]
+    add("declared", (sampling.typical(domain, shape) for shape in own if shape))
+    add("opt", [usual := sampling.typical(domain)])
+    add("corner", sampling.corners(domain))
+    add("edge", sampling.near_zero(domain))
+    add("edge", _where_an_axis_is_0_or_1(method))
+    if captured and is_exhaustive(domain, work):
+        add("all", domain.points())
+    else:
+        count = min(max(_BUDGET // (4 * work + _CALL), _INTERIOR[0]), _INTERIOR[1])
+        add("interior", itertools.islice(sampling.interior(domain, spec.validation.seed), count))
+        if captured:
+            add("witness", audit_shapes(captured.audit, domain, work, [sample.dims for sample in chosen]))
+    points = [sampling.smallest(domain), usual, *[sampling.largest(domain)] * (affordable(work) > 50)]
+    for point, values in itertools.product(sampling.unique(points), _value_variants(method, captured)):
+        if ":" not in values or point == usual:
+            chosen[Sample(method.name, point, values, origin="values")] = None
+    # Where the data matters, or shapes are few, more draws stand in for more shapes.
+    wanted = min(24, affordable(work)) if method.samples or (captured and captured.data_dependent) else 0
+    for draw in range(1, 1 + max(wanted, 4 - len(chosen))):
+        chosen[Sample(method.name, points[draw % len(points)], draw=draw, origin="values")] = None
+    return list(chosen)
+
+
+def audit_shapes(audit: Audit, domain: Domain, work: int, tested: list[Sizes]) -> list[Sizes]:
+    """What an audit wants tested. Raises ProblemError if it left more sizes open than can be."""
+    points = list(audit.witnesses)
+    for gap in audit.gaps:
+        if not is_exhaustive(gap.region, work):
+            raise ProblemError(_open_gap(gap, domain))
+        points += gap.region.points()
+    for condition in audit.assumed[:200]:
+        points += _missing_side(condition, domain, tested + points)
+    return sampling.unique(points)
+
+
+def episodes_of(spec: Spec, samples: list[Sample], captured: Mapping[str, Captured]) -> list[Episode]:
+    """With state, calls go in short series that take the methods in turn, so that each sees the others' writes."""
+    if not any(summary.writes for summary in captured.values()):
+        return [(sample,) for sample in samples]
+    queues = [[sample for sample in samples if sample.method == method] for method in spec.methods]
+    calls = [sample for turn in itertools.zip_longest(*queues) for sample in turn if sample]
+    # One more than a multiple of the methods, so that each method gets to start a series.
+    length = _CALLS_PER_EPISODE if len(queues) == 1 else 2 * len(queues) + 1
+    episodes = [tuple(calls[start : start + length]) for start in range(0, len(calls), length)]
+    return [e if len(e) > 1 else (*e, replace(e[0], draw=e[0].draw + 1)) for e in episodes]
+
+
+def declared_episodes(spec: Spec) -> list[Episode]:
+    def sample(step: int, method: str, sizes: Sizes) -> Sample:
+        domain = spec.methods[method].domain
+        own = {dim: size for dim, size in sizes.items() if dim in domain.names}
+        return Sample(method, sampling.typical(domain, own), draw=step, origin="sequence")
+
+    return [tuple(sample(step, *call) for step, call in enumerate(calls)) for calls in spec.validation.sequences]
+
+
+def _where_an_axis_is_0_or_1(method: Method) -> Iterator[Sizes]:
+    for size in dict.fromkeys(size for _, leaf in leaves(method.inputs) for size in sizes_of(leaf) if size.args):
+        for value in (0, 1):
+            yield from _missing_side(apply("!=", size, value), method.domain, [sampling.example(method.domain)])
+
+
+def _missing_side(condition: Expr, domain: Domain, tested: list[Sizes]) -> list[Sizes]:
+    """A point for each truth value of the condition that no tested point gives it."""
+    seen = {bool(condition.evaluate(point)) for point in tested}
+    try:
+        sides = [domain.where(condition if side else condition.negated()) for side in {True, False} - seen]
+        return [sampling.example(side) for side in sides if side.find(thorough=False) is not None]
+    except UndecidedError:
+        return []
+
+
+def _value_variants(method: Method, captured: Captured | None) -> list[str]:
+    tensors = {flat_name(path): leaf for path, leaf in leaves(method.inputs) if isinstance(leaf, TensorInput)}
+    on_data = bool(captured and captured.data_dependent)
+    masks = [name for name, leaf in tensors.items() if leaf.fill == "padding_mask"]
+    varied = [n for n, leaf in tensors.items() if leaf.range or (not leaf.fill and (on_data or leaf.dtype == "bool"))]
+    varied += masks
+    variants = ["low", "high"] * bool(varied) + ["one", "small", "large", "zeros"] * on_data
+    if len(varied) > 1:
+        variants += [f"{end}:{name}" for name in varied[:_MOST_INPUTS_VARIED_ALONE] for end in ("low", "high")]
+    return variants + ["empty_row:"] * bool(masks)
+
+
+def _open_gap(gap: Gap, domain: Domain) -> Problem:
+    guard, count = gap.cause, gap.region.count()
+    if gap.point is None:
+        message = f"cannot decide whether the guard `{guard.text}` holds for every legal size"
+    else:
+        others = f"{count - 1} other sizes" if count else "other sizes"
+        message = f"the guard `{guard.text}` fails at {describe(gap.point)} and {others}, and no build there matched"
+    message += ", and there are too many sizes to test each"
+    return Problem("guard-undecided", message, guard.location, gap.point, advice_to_exclude(guard, domain))
