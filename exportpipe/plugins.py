@@ -22,7 +22,7 @@ class BackendPlugin:
 BUILT_IN = {
     "pt2": BackendPlugin("exportpipe.backends.pt2:Pt2"),
     "executorch": BackendPlugin(
-        "exportpipe.backends.executorch.backend:ExecuTorch", preload=("exportpipe.backends.executorch.lowering",)
+        "exportpipe.backends.executorch.backend:ExecuTorch", preload=("exportpipe.backends.executorch.preload",)
     ),
     "onnx": BackendPlugin("exportpipe.backends.onnx.backend:Onnx", preload=("exportpipe.backends.onnx.lowering",)),
     "aoti": BackendPlugin("exportpipe.backends.aoti:Aoti"),

@@ -6,15 +6,17 @@ from typing import Any
 
 import torch
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, pass_base, tensor
-from executorch.exir.operator.convert import to_out_variant
+from executorch.exir.dialects._ops import ops
 from executorch.exir.program import _program
 from executorch.exir.tracer import _default_decomposition_table
+from torch._export.passes.replace_view_ops_with_view_copy_ops_pass import get_view_copy_of_view_op
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import rebind_unbacked
+from torch.fx import GraphModule
+from torch.fx.passes.infra.pass_base import PassResult
 
-from exportpipe._upstream.executorch_runtime import kernel_names
-from exportpipe._upstream.names import OpOverload
+from exportpipe._upstream.names import ASSERTIONS, OpOverload, pytree
 from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.shape_env import running_node
 
 # Ops that ExecuTorch's own passes replace before a kernel is looked up.
 _REPLACED_LATER = {"sym_size", "sym_numel", "_local_scalar_dense", "empty", "empty_like", "empty_strided", "sym_stride"}
@@ -24,28 +26,32 @@ def default_decompositions() -> dict[Any, Callable[..., Any]]:
     return dict(_default_decomposition_table().materialize())
 
 
-def has_kernel(op: OpOverload, kernels: Collection[str] = ()) -> bool:
+def has_kernel(op: OpOverload, kernels: Collection[str]) -> bool:
     packet, overload = op.__name__.split(".")
-    if op.namespace != "aten" or packet in _REPLACED_LATER or "assert" in packet or "constrain" in packet:
-        return op.namespace in ("aten", "quantized_decomposed", "torchao") or _out_variant(op) in kernels
-    if op.is_view:
-        op = getattr(getattr(torch.ops.aten, f"{packet}_copy", None), overload, op)
-    return _out_variant(op) in (kernels or kernel_names())
-
-
-def _out_variant(op: OpOverload) -> str | None:
+    if op.namespace in ("quantized_decomposed", "torchao") or op in ASSERTIONS or packet in _REPLACED_LATER:
+        return True
     try:
-        schema = to_out_variant(op)[0]._schema
-    except RuntimeError:
-        return None
-    return f"{schema.name}.{schema.overload_name}"
+        edge_op = getattr(getattr(getattr(ops.edge, op.namespace), packet + "_copy" * op.is_view), overload)
+        schema = edge_op.to_out_variant()._schema
+    except (AttributeError, RuntimeError):
+        return False
+    return f"{schema.name}.{schema.overload_name}" in kernels
 
 
 def to_edge(programs: Mapping[str, ExportedProgram], constants: dict[str, Any]) -> EdgeProgramManager:
     """For programs that are already decomposed. Whether each op has a kernel is checked by us, at its line."""
     config = EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True)
-    edge = {name: _program._generate_edge_program(config, program) for name, program in programs.items()}
+    with replaced(_program, "ReplaceViewOpsWithViewCopyOpsPass", lambda: _views_to_copies):
+        edge = {name: _program._generate_edge_program(config, program) for name, program in programs.items()}
     return EdgeProgramManager(edge, constants, config)
+
+
+def _views_to_copies(root: GraphModule) -> PassResult:
+    """In place: torch's own pass would run the graph again, and make new symbols for data-dependent sizes."""
+    for module in (module for module in root.modules() if isinstance(module, GraphModule)):
+        for node in (node for node in module.graph.nodes if isinstance(node.target, OpOverload)):
+            node.target = get_view_copy_of_view_op(node.target._schema) or node.target
+    return PassResult(root, True)
 
 
 def serialized_program(manager: Any) -> Any:
@@ -75,17 +81,25 @@ def every_tensor_contiguous() -> Iterator[None]:
 
 @contextmanager
 def data_sizes_keep_their_facts() -> Iterator[None]:
-    """Each pass makes new symbols for data-dependent sizes, which would lose what the checks said of the old."""
+    """Each pass would make new symbols for data-dependent sizes, and so lose what was known of the old ones."""
     original = pass_base._ExportPassBase._fx
 
     def run(self: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: Any) -> Any:
-        result = original(self, kind, target, args, kwargs, meta)
-        node = result.proxy.node
-        if "val" in meta.data and node.meta.get("unbacked_bindings") is not meta.data.get("unbacked_bindings"):
-            if meta.data.get("unbacked_bindings"):
-                node.meta["unbacked_bindings"] = meta.data["unbacked_bindings"]
-                rebind_unbacked(self.fake_tensor_mode.shape_env, node, result.data)
-        return result
+        node = running_node() if meta.data.get("unbacked_bindings") else None
+        if node is None or _base_name(target) != _base_name(node.target):
+            made = original(self, kind, target, args, kwargs, meta)
+            # A pass gives the nodes that it adds the notes of the node that they serve.
+            if made.proxy.node.meta.get("unbacked_bindings") is meta.data.get("unbacked_bindings"):
+                made.proxy.node.meta.pop("unbacked_bindings", None)
+            return made
+        args, kwargs = pytree.tree_map_only(pass_base.ProxyValue, lambda value: value.proxy, (args, kwargs))
+        proxy = self.tracer.create_proxy(kind, target, args, kwargs)
+        proxy.node.meta.update(meta.data)
+        return pass_base.ProxyValue(meta["val"], proxy)
 
     with replaced(pass_base._ExportPassBase, "_fx", run):
         yield
+
+
+def _base_name(target: Any) -> str:
+    return str(getattr(target, "__name__", "")).removeprefix("aten.").partition(".")[0].removesuffix("_copy")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram, _trace
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.proxy_tensor import _ModuleStackTracer, get_proxy_mode, get_proxy_slot
 from torch.fx.proxy import TracerBase
 from torch.utils._sympy.value_ranges import ValueRanges
 
@@ -36,6 +36,7 @@ def export(
         replaced(_trace, "make_fake_inputs", fake_inputs),
         replaced(_trace, "produce_guards_and_solve_constraints", lambda **_: None),
         replaced(_trace, "register_buffer_assignment_hook", lambda *_: None),
+        replaced(_ModuleStackTracer, "path_of_module", _path_of_module),
         _nodes_know_their_line(env),
         torch.no_grad(),
     ):
@@ -43,6 +44,11 @@ def export(
     program.range_constraints.update({symbol: ValueRanges(*extent) for symbol, extent in env.declared.items()})
     program._guards_code = []
     return program
+
+
+def _path_of_module(tracer: Any, module: torch.nn.Module) -> str:
+    """The wrapper stands in for the model's root, which torch would look for in vain."""
+    return tracer.proxy_paths.get(module) or tracer.submodule_paths.get(module, "_export_root")  # type: ignore[no-any-return]
 
 
 @contextmanager
@@ -75,6 +81,13 @@ def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
     mode = get_proxy_mode()
     slot = get_proxy_slot(tensor, mode.tracer, None) if mode else None
     return slot.proxy.node if slot else None
+
+
+def is_constant(tensor: torch.Tensor) -> bool:
+    """Whether the running trace knows this tensor's values."""
+    mode: Any = get_proxy_mode()
+    slot = get_proxy_slot(tensor, mode.tracer, None)
+    return slot is None or slot.constant is not None
 
 
 def env_of(program: ExportedProgram) -> AuditedShapeEnv:

@@ -40,7 +40,7 @@ class AuditedShapeEnv(ShapeEnv):
         # The conditions of each `torch.cond` branch that we built; its nodes carry the index.
         self.paths: list[Path] = [()]
         self.current_path = 0
-        self.on_data_branch: Callable[[torch.SymBool], bool] | None = None
+        self.on_data_branch: Callable[[torch.SymBool | torch.Tensor], bool] | None = None
         self.on_specialization: Callable[[FrameType], None] | None = None
         self._translations: dict[Any, Expr | None] = {}
 
@@ -102,6 +102,8 @@ class AuditedShapeEnv(ShapeEnv):
             if not any(options.values()):
                 return None
         return super()._maybe_evaluate_static(expr, **options)
+
+    _maybe_evaluate_static.cache_clear = ShapeEnv._maybe_evaluate_static.cache_clear  # type: ignore[attr-defined]
 
     def evaluate_sym_node(self, sym_node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
         try:

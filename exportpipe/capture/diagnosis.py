@@ -82,7 +82,7 @@ def _called(size: DataSize | None) -> str:
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        error = error.__cause__
 
 
 def _failing_node(chain: list[BaseException]) -> str | None:

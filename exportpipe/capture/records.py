@@ -1,12 +1,14 @@
 """Turns a finished cover into the audit that is reported and tested. Imports no torch."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 from exportpipe.capture.findings import Audit, GuardRecord
 from exportpipe.shapes.cover import Cover, Guard
 from exportpipe.shapes.ledger import Findings
-from exportpipe.shapes.sampling import largest, smallest, unique
+from exportpipe.shapes.sampling import example, largest, smallest, unique
+from exportpipe.shapes.search import UndecidedError
 
 
 def audit_of(stage: str, covered: Cover[Any], ledgers: Sequence[Findings], joined: Collection[Guard | None] = ()) -> Audit:
@@ -20,5 +22,11 @@ def audit_of(stage: str, covered: Cover[Any], ledgers: Sequence[Findings], joine
     if len(covered.cells) > 1:
         ends = [end(cell.region) for end in (smallest, largest) for cell in covered.cells]
         audit.witnesses = unique([*ends, *(cell.point for cell in covered.cells)])
+    region = covered.cells[0].region
+    for guard in ledgers[0].edge_guards:
+        with suppress(UndecidedError):
+            if guard.condition and (edge := region.where(guard.condition.negated())).find() is not None:
+                audit.witnesses += (points := [smallest(edge), example(edge), largest(edge)])
+                audit.guards.append(GuardRecord(stage, guard.text, "tested", guard.location, points[0]))
     audit.assumed = list(dict.fromkeys(condition for ledger in ledgers for condition in ledger.assumed))
     return audit

@@ -13,7 +13,7 @@ import torch
 from torch.export import ExportedProgram
 
 from exportpipe._upstream import exporting
-from exportpipe._upstream.names import assume, aten
+from exportpipe._upstream.names import assume
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.data_calls import DataCalls
 from exportpipe.capture.entry import Entry
@@ -21,6 +21,7 @@ from exportpipe.capture.facts import SYMBOLIC, Facts
 from exportpipe.capture.findings import Repair
 from exportpipe.capture.locations import current_location
 from exportpipe.capture.value_bounds import ValueBounds
+from exportpipe.capture.watching import watched_ops
 from exportpipe.config.spec import IntInput, TensorInput, flat_name, sizes_of
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.rewrites.applying import Rewriter
@@ -70,14 +71,15 @@ class Tracer:
             taken = len(predicates) < len(forced) and forced[len(predicates)]
             if isinstance(predicate, torch.SymBool) and (condition := trace.env.expr_of(predicate.node.expr)):
                 trace.env.paths[0] += (condition if taken else condition.negated(),)
-            predicates.append(torch.scalar_tensor(predicate, dtype=torch.bool))
+            is_tensor = isinstance(predicate, torch.Tensor)
+            predicates.append(predicate.reshape(()) != 0 if is_tensor else torch.scalar_tensor(predicate, dtype=torch.bool))
             trace.decisions.append(Decision(taken, current_location()))
             return taken
 
         def body(flat: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             values = [self._read(tensor, leaf, trace.env) for tensor, (_, leaf) in zip(flat, leaves, strict=True)]
             trace.facts = Facts(self.dims_of(values), ValueBounds(self._input_ranges(flat)))
-            exporting.intercept_ops(self.rewriter.op_table(trace.repairs) | _watched_ops(trace.facts))
+            exporting.intercept_ops(self.rewriter.op_table(trace.repairs) | watched_ops(trace.env, trace.facts))
             calls = DataCalls(self.entry.method.checks, trace.facts.learn)
             with (
                 _writes_noted(self.entry.model, trace.writes),
@@ -169,37 +171,6 @@ def too_many_paths(location: str | None, joins_branches: bool) -> Problem:
         return Problem("data-branch", "the model branches on tensor values, and the `branches` repair is off", location)
     message = f"the model branches or loops on tensor values along more than {MAX_PATHS} paths"
     return Problem("data-branch", message, location, suggestion="express this step with torch.where or torch.while_loop")
-
-
-def _watched_ops(facts: Facts) -> dict[Any, Callable[..., Any]]:
-    def squeeze(tensor: torch.Tensor, dims: int | Sequence[int] | None = None) -> Any:
-        # Torch would take each size not to be 1, without a guard. Asking makes it one.
-        for axis in range(tensor.ndim) if dims is None or not tensor.ndim else [dims] if isinstance(dims, int) else dims:
-            size = tensor.shape[axis]
-            if isinstance(size, torch.SymInt):
-                ask_as_the_model(size == 1)
-        return NotImplemented
-
-    def ask_as_the_model(condition: Any) -> None:
-        env = condition.node.shape_env
-        if env.is_declared(condition.node.expr) or env.static_verdict(condition.node.expr) is not None:
-            bool(condition)
-        else:
-            env.on_data_branch(condition)
-
-    reading: list[None] = []
-
-    def item(tensor: torch.Tensor) -> Any:
-        if reading:
-            return NotImplemented
-        reading.append(None)
-        try:
-            return facts.read_item(tensor)
-        finally:
-            reading.pop()
-
-    squeezes = ("squeeze", "squeeze.dim", "squeeze.dims", "squeeze_", "squeeze_.dim", "squeeze_.dims")
-    return {aten(name): squeeze for name in squeezes} | {aten("item"): item, aten("_local_scalar_dense"): item}
 
 
 @contextmanager

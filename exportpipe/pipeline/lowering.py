@@ -20,7 +20,7 @@ def lower_audited(backend: Backend, job: Lowering, domains: Mapping[str, Domain]
     envs = {method: env_of(program) for method, program in job.programs.items()}
     for method, env in envs.items():
         region, point = elsewhere.get(method, (domains[method], env.ledger.point))
-        env.ledger, env.on_specialization = Ledger(region, point, running_location), None
+        env.ledger, env.on_specialization = Ledger(region, point, running_location, tests_size_one=True), None
         forget_cached_shapes(job.programs[method])
     try:
         with every_guard_visible(), no_kernel_choice():

@@ -9,7 +9,7 @@ from exportpipe.rewrites.sizes import always
 
 def is_mishandled(node: Node) -> bool:
     op = getattr(node.target, "__name__", "").removeprefix("aten.").partition(".")[0]
-    values = pytree.tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    values = [next(iter(pytree.tree_leaves(each.meta.get("val"))), None) for each in (node, *node.all_input_nodes)]
     # It has no empty tensors.
     if not all(always(size >= 1) for value in values if isinstance(value, torch.Tensor) for size in value.shape):
         return True

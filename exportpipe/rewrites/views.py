@@ -36,6 +36,9 @@ def make_contiguous(program: ExportedProgram) -> None:
     for node in programs.all_nodes(program):
         if node.kwargs.get("memory_format") not in (None, torch.contiguous_format):
             node.update_kwarg("memory_format", torch.contiguous_format)
+    for node in programs.stored(program):
+        if isinstance(fake := value(node), torch.Tensor) and not fake.is_contiguous():
+            node.meta["val"] = fake.contiguous()
     for table in (program.state_dict, program.constants):
         for name, tensor in table.items():
             if isinstance(tensor, torch.Tensor) and not tensor.is_contiguous():

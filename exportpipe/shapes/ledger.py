@@ -8,7 +8,7 @@ from typing import Any
 
 from exportpipe.shapes.cover import Guard
 from exportpipe.shapes.domain import Domain
-from exportpipe.shapes.expr import Expr, Sizes, all_of, apply
+from exportpipe.shapes.expr import OPPOSITE, Expr, Sizes, all_of, apply
 from exportpipe.shapes.sampling import example
 from exportpipe.shapes.search import UndecidedError
 
@@ -23,16 +23,21 @@ class Findings:
     guards: list[Guard]
     proved: int
     assumed: list[Expr]
+    edge_guards: list[Guard]
 
 
 class Ledger:
     """A question with one answer over `region` costs nothing. Any other is answered for `point`, as a guard.
 
     `path` holds the conditions of the `torch.cond` branch that asks. `data` bounds sizes that only data decides.
+
+    In a lowering, torch's kernels often ask whether a size is above 1, to pick a layout. With `tests_size_one`,
+    a yes is kept apart from the guards: the sizes where it is no are tested, instead of being lowered again.
     """
 
-    def __init__(self, region: Domain, point: Sizes, locate: Callable[[], str | None]) -> None:
-        self.region, self.point, self.locate = region, point, locate
+    def __init__(self, region: Domain, point: Sizes, locate: Callable[[], str | None], tests_size_one: bool = False):
+        self.region, self.point, self.locate, self.tests_size_one = region, point, locate, tests_size_one
+        self.edge_guards: list[Guard] = []
         self.guards: list[Guard] = []
         self.proved: set[Expr] = set()
         # Where the tracer took a general path without asking: no guard, but worth a test on each side.
@@ -63,17 +68,27 @@ class Ledger:
         return value
 
     def rely_on(self, condition: Expr | None, text: str, location: str | None = None) -> None:
-        self.guards.append(Guard(condition, text, location or self.locate()))
+        is_edge = self.tests_size_one and condition is not None and _says_above_one(condition)
+        (self.edge_guards if is_edge else self.guards).append(Guard(condition, text, location or self.locate()))
         if condition is not None:
             self.region = self.region.where(condition)
             self._verdicts = {key: value for key, value in self._verdicts.items() if value is not None}
             self._verdicts[condition, (), None], self._verdicts[condition.negated(), (), None] = True, False
 
     def findings(self) -> Findings:
-        return Findings(self.point, self.guards, len(self.proved), list(self.assumed))
+        return Findings(self.point, self.guards, len(self.proved), list(self.assumed), self.edge_guards)
 
     def _reaches(self, path: Path) -> bool:
         return not self.region.proves(all_of(path).negated(), thorough=False)
+
+
+def _says_above_one(claim: Expr) -> bool:
+    if claim.op == "or":
+        return _says_above_one(claim.args[1])
+    if claim.op not in OPPOSITE:
+        return False
+    left, right = (arg.value for arg in claim.args)
+    return (claim.op, right) in (("!=", 1), (">", 1), (">=", 2)) or (left, claim.op) in ((1, "!="), (1, "<"), (2, "<="))
 
 
 def _constant_value(region: Domain, condition: Expr) -> bool | None:

@@ -57,6 +57,9 @@ def base_samples(spec: Spec, method: Method, captured: Captured | None) -> list[
     for point, values in itertools.product(sampling.unique(points), _value_variants(method, captured)):
         if ":" not in values or point == usual:
             chosen[Sample(method.name, point, values, origin="values")] = None
+    if captured and captured.data_dependent:
+        # The memory plan is at its limit there.
+        chosen |= {Sample(method.name, sampling.largest(domain), end, origin="values"): None for end in ("low", "high")}
     # Where the data matters, or shapes are few, more draws stand in for more shapes.
     wanted = min(24, affordable(work)) if method.samples or (captured and captured.data_dependent) else 0
     for draw in range(1, 1 + max(wanted, 4 - len(chosen))):

@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from exportpipe._upstream import edge, programs
 from exportpipe._upstream.exporting import env_of
 from exportpipe._upstream.names import pytree
+from exportpipe._upstream.pass_speed import faster_passes
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.backends.base import Block, Built, Lowering
 from exportpipe.backends.executorch.backend import CONTRACT_METHOD
@@ -23,7 +24,7 @@ from exportpipe.shapes.expr import const
 def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
     delegate = delegate_for(options, job)
     prepared = {name: prepare(name, job, delegate) for name in job.programs}
-    with edge.every_tensor_contiguous(), edge.data_sizes_keep_their_facts():
+    with edge.every_tensor_contiguous(), edge.data_sizes_keep_their_facts(), faster_passes():
         manager = edge.to_edge(prepared, {CONTRACT_METHOD: job.contract.text()})
         manager = delegate.take(manager)
         for name in prepared:
