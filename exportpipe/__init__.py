@@ -14,7 +14,18 @@ if TYPE_CHECKING:
     from exportpipe.runtime.contract import ContractError
     from exportpipe.runtime.loader import load
 
-__all__ = ["BackendPlugin", "ConfigError", "ContractError", "Report", "__version__", "check", "load", "rewrite", "run", "verify"]
+__all__ = [
+    "BackendPlugin",
+    "ConfigError",
+    "ContractError",
+    "Report",
+    "__version__",
+    "check",
+    "load",
+    "rewrite",
+    "run",
+    "verify",
+]
 
 # Imported on first use, so that `check` does not pay for `run`, and neither for torch.
 _HOMES = {

@@ -39,7 +39,19 @@ def run(
 ) -> list[Report]:
     """Build and validate, as `exportpipe run` does. Returns one report per config; a bad config raises ConfigError."""
     cache = None if cache_dir is None else Path(cache_dir)
-    return _run(paths, overrides, shard, ray, out, targets, jobs=jobs, force=force, bench=bench, cache_dir=cache, timeout=timeout)
+    return _run(
+        paths,
+        overrides,
+        shard,
+        ray,
+        out,
+        targets,
+        jobs=jobs,
+        force=force,
+        bench=bench,
+        cache_dir=cache,
+        timeout=timeout,
+    )
 
 
 def verify(

@@ -88,5 +88,9 @@ def unexpected(error: BaseException) -> Problem:
     if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
         return Problem("out-of-memory", summary(error), suggestion="lower the dims' `max`, or use fewer `--jobs`")
     if isinstance(error, OSError):
-        return Problem("file-error", summary(error), suggestion="check the free space in the output folder and in TMPDIR")
-    return Problem("internal-error", summary(error), suggestion="this is a fault in exportpipe; the log has the details")
+        return Problem(
+            "file-error", summary(error), suggestion="check the free space in the output folder and in TMPDIR"
+        )
+    return Problem(
+        "internal-error", summary(error), suggestion="this is a fault in exportpipe; the log has the details"
+    )

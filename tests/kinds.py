@@ -44,53 +44,178 @@ def configs(folder, names=KINDS, targets=TARGETS):
 
 
 # Sizes fixed by an op.
-kind("max1d", lambda m, x: (m(x), torch.max_pool1d(x, 3, 2, 1, 1, True), F.max_pool1d(x[0], 2, dilation=2)), N, SEQ,
-     layer=lambda: nn.MaxPool1d(3, 2, 1, return_indices=True, ceil_mode=True))
+kind(
+    "max1d",
+    lambda m, x: (m(x), torch.max_pool1d(x, 3, 2, 1, 1, True), F.max_pool1d(x[0], 2, dilation=2)),
+    N,
+    SEQ,
+    layer=lambda: nn.MaxPool1d(3, 2, 1, return_indices=True, ceil_mode=True),
+)
 kind("avg1d", lambda x: (F.avg_pool1d(x, 3, 2, 1, True, False), F.avg_pool1d(x, 2), F.lp_pool1d(x, 2, 2)), N, SEQ)
 kind("pool2d_ceil", lambda x: (F.avg_pool2d(x, 3, 2, 1, True), F.max_pool2d(x, (2, 3), 3, 1, 1, True, True)), HW, IMAGE)
-kind("pool3d", lambda x: (F.max_pool3d(x, 2, ceil_mode=True), F.avg_pool3d(x, (2, 3, 2), 2, (0, 1, 1)),
-                          F.max_pool3d(x, 2, 1, return_indices=True)), DHW, VOLUME)
-kind("adaptive1d", lambda x: (F.adaptive_avg_pool1d(x, 5), F.adaptive_max_pool1d(x, 3, True),
-                              F.adaptive_avg_pool1d(x, x.shape[-1] // 2), F.adaptive_avg_pool1d(x, 1)), N, SEQ)
-kind("adaptive2d", lambda m, x: (m(x), F.adaptive_avg_pool2d(x, (None, 3)), F.adaptive_max_pool2d(x, 1)), HW, IMAGE,
-     layer=lambda: nn.AdaptiveMaxPool2d((2, 5)))
-kind("adaptive3d", lambda x: (F.adaptive_avg_pool3d(x, 2), F.adaptive_max_pool3d(x, (1, 2, 4)),
-                              F.adaptive_avg_pool3d(x, 1)), DHW, VOLUME)
+kind(
+    "pool3d",
+    lambda x: (
+        F.max_pool3d(x, 2, ceil_mode=True),
+        F.avg_pool3d(x, (2, 3, 2), 2, (0, 1, 1)),
+        F.max_pool3d(x, 2, 1, return_indices=True),
+    ),
+    DHW,
+    VOLUME,
+)
+kind(
+    "adaptive1d",
+    lambda x: (
+        F.adaptive_avg_pool1d(x, 5),
+        F.adaptive_max_pool1d(x, 3, True),
+        F.adaptive_avg_pool1d(x, x.shape[-1] // 2),
+        F.adaptive_avg_pool1d(x, 1),
+    ),
+    N,
+    SEQ,
+)
+kind(
+    "adaptive2d",
+    lambda m, x: (m(x), F.adaptive_avg_pool2d(x, (None, 3)), F.adaptive_max_pool2d(x, 1)),
+    HW,
+    IMAGE,
+    layer=lambda: nn.AdaptiveMaxPool2d((2, 5)),
+)
+kind(
+    "adaptive3d",
+    lambda x: (F.adaptive_avg_pool3d(x, 2), F.adaptive_max_pool3d(x, (1, 2, 4)), F.adaptive_avg_pool3d(x, 1)),
+    DHW,
+    VOLUME,
+)
 kind("global_window", lambda x: (F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, (x.size(2), 2))), HW, IMAGE)
-kind("resize1d", lambda x: (F.interpolate(x, scale_factor=1.7), F.interpolate(x, 2 * x.shape[-1] - 1, mode="linear",
-     align_corners=True), F.interpolate(x, 7, mode="nearest-exact"), F.interpolate(x, 5, mode="area")), N, SEQ)
-kind("resize2d", lambda x: (F.interpolate(x, scale_factor=2), F.interpolate(x, (7, 5), mode="bilinear"),
-     F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=True),
-     F.interpolate(x, (x.shape[3], x.shape[2] + 3))), HW, IMAGE)
-kind("resize_cubic", lambda x: (F.interpolate(x, scale_factor=(1.3, 0.6), mode="bicubic"),
-     F.interpolate(x, (3, 9), mode="bilinear", antialias=True),
-     F.interpolate(x, scale_factor=12 / x.shape[-1], mode="bilinear", recompute_scale_factor=True)), HW, IMAGE)
-kind("resize_table", lambda m, x: x + F.interpolate(m.weight.view(1, 2, 6, 6), x.shape[2:], mode="bicubic"), HW, IMAGE,
-     layer=lambda: nn.Linear(12, 6))
-kind("resize3d", lambda x: (F.interpolate(x, scale_factor=1.5, mode="trilinear"), F.interpolate(x, (4, 5, 2))), DHW, VOLUME)
+kind(
+    "resize1d",
+    lambda x: (
+        F.interpolate(x, scale_factor=1.7),
+        F.interpolate(x, 2 * x.shape[-1] - 1, mode="linear", align_corners=True),
+        F.interpolate(x, 7, mode="nearest-exact"),
+        F.interpolate(x, 5, mode="area"),
+    ),
+    N,
+    SEQ,
+)
+kind(
+    "resize2d",
+    lambda x: (
+        F.interpolate(x, scale_factor=2),
+        F.interpolate(x, (7, 5), mode="bilinear"),
+        F.interpolate(x, scale_factor=2.0, mode="bilinear", align_corners=True),
+        F.interpolate(x, (x.shape[3], x.shape[2] + 3)),
+    ),
+    HW,
+    IMAGE,
+)
+kind(
+    "resize_cubic",
+    lambda x: (
+        F.interpolate(x, scale_factor=(1.3, 0.6), mode="bicubic"),
+        F.interpolate(x, (3, 9), mode="bilinear", antialias=True),
+        F.interpolate(x, scale_factor=12 / x.shape[-1], mode="bilinear", recompute_scale_factor=True),
+    ),
+    HW,
+    IMAGE,
+)
+kind(
+    "resize_table",
+    lambda m, x: x + F.interpolate(m.weight.view(1, 2, 6, 6), x.shape[2:], mode="bicubic"),
+    HW,
+    IMAGE,
+    layer=lambda: nn.Linear(12, 6),
+)
+kind(
+    "resize3d",
+    lambda x: (F.interpolate(x, scale_factor=1.5, mode="trilinear"), F.interpolate(x, (4, 5, 2))),
+    DHW,
+    VOLUME,
+)
 kind("chunk", lambda x: [part.sum(-1) for part in x.chunk(2, -1)], N, SEQ)
 kind("chunk_uneven", lambda x: torch.cat([part.flip(-1) for part in x.chunk(4, -1)], -1), {"n": (2, 40)}, SEQ)
 kind("split", lambda x: (*x.split([2, x.shape[-1] - 2], -1), *x.tensor_split(3, -1)), N, SEQ)
 kind("split_pieces", lambda x: torch.stack([part.mean(-1) for part in x.split(8, -1)]), N, SEQ)
-kind("topk", lambda x: (x.topk(min(6, x.shape[-1])), x.topk(x.shape[-1] // 2, largest=False)[0], x.sort(-1), x.argsort(1)), N, SEQ)
+kind(
+    "topk",
+    lambda x: (x.topk(min(6, x.shape[-1])), x.topk(x.shape[-1] // 2, largest=False)[0], x.sort(-1), x.argsort(1)),
+    N,
+    SEQ,
+)
 kind("unfold", lambda x: (x.unfold(-1, 4, 3), x.unfold(2, x.shape[2] // 2, 2).sum(-1)), N, SEQ)
-kind("im2col", lambda x: (F.fold(F.unfold(x, 3, padding=1, stride=2), x.shape[2:], 3, padding=1, stride=2), F.unfold(x, 2, stride=2)), HW, IMAGE)
-kind("stft", lambda x: ((s := torch.stft(x, 16, 5, 12, torch.hann_window(12), center=False, return_complex=True)).real,
-     s.imag, torch.view_as_real(torch.stft(x[0], 8, normalized=True, return_complex=True))), {"n": (16, 60)}, [2, "n"])
-kind("python_math", lambda x: (x / math.sqrt(x.shape[-1]) + len(x[0, 0]) * float(x.size(2)) ** -0.5,
-     x[..., : int(x.shape[-1] * 0.6)], x[..., : math.ceil(x.shape[-1] / 3)], x * math.log(x.shape[-1])), N, SEQ)
-kind("size_arguments", lambda x: (torch.linspace(-1, 1, x.shape[-1]) * x, F.one_hot(x.argmax(-1), x.shape[-1]),
-     torch.eye(x.shape[-1]).triu(1), x.roll(x.shape[-1] // 2, -1), F.layer_norm(x, x.shape[1:])), N, SEQ)
+kind(
+    "im2col",
+    lambda x: (
+        F.fold(F.unfold(x, 3, padding=1, stride=2), x.shape[2:], 3, padding=1, stride=2),
+        F.unfold(x, 2, stride=2),
+    ),
+    HW,
+    IMAGE,
+)
+kind(
+    "stft",
+    lambda x: (
+        (s := torch.stft(x, 16, 5, 12, torch.hann_window(12), center=False, return_complex=True)).real,
+        s.imag,
+        torch.view_as_real(torch.stft(x[0], 8, normalized=True, return_complex=True)),
+    ),
+    {"n": (16, 60)},
+    [2, "n"],
+)
+kind(
+    "python_math",
+    lambda x: (
+        x / math.sqrt(x.shape[-1]) + len(x[0, 0]) * float(x.size(2)) ** -0.5,
+        x[..., : int(x.shape[-1] * 0.6)],
+        x[..., : math.ceil(x.shape[-1] / 3)],
+        x * math.log(x.shape[-1]),
+    ),
+    N,
+    SEQ,
+)
+kind(
+    "size_arguments",
+    lambda x: (
+        torch.linspace(-1, 1, x.shape[-1]) * x,
+        F.one_hot(x.argmax(-1), x.shape[-1]),
+        torch.eye(x.shape[-1]).triu(1),
+        x.roll(x.shape[-1] // 2, -1),
+        F.layer_norm(x, x.shape[1:]),
+    ),
+    N,
+    SEQ,
+)
 
 # Guards that mean nothing.
-kind("strides", lambda m, x: m(x[..., ::2]).transpose(1, 2).reshape(x.shape[0], -1), {"b": (1, 3), "n": (13, 60)}, ["b", 1, "n"],
-     layer=lambda: nn.Sequential(nn.Conv1d(1, 2, 3, 2), nn.GroupNorm(1, 2), nn.Conv1d(2, 2, 3, 2)))
+kind(
+    "strides",
+    lambda m, x: m(x[..., ::2]).transpose(1, 2).reshape(x.shape[0], -1),
+    {"b": (1, 3), "n": (13, 60)},
+    ["b", 1, "n"],
+    layer=lambda: nn.Sequential(nn.Conv1d(1, 2, 3, 2), nn.GroupNorm(1, 2), nn.Conv1d(2, 2, 3, 2)),
+)
 kind("clipped", lambda x: (x[..., :10], x[..., -7:], x[..., 3:], x[..., 1:-1:3]), {"n": (1, 20)}, SEQ)
-kind("swin", lambda x: (F.pad(x, (0, p)) if (p := -x.shape[-1] % 4) else x).unflatten(-1, (-1, 4)).amax(-1), {"n": (1, 30)}, SEQ)
-kind("shuffle", lambda x: F.pixel_shuffle(F.pixel_unshuffle(x, 2) * 2, 2), {"h": (1, 5), "w": (1, 5)}, [1, 1, "2 * h", "2 * w"])
+kind(
+    "swin",
+    lambda x: (F.pad(x, (0, p)) if (p := -x.shape[-1] % 4) else x).unflatten(-1, (-1, 4)).amax(-1),
+    {"n": (1, 30)},
+    SEQ,
+)
+kind(
+    "shuffle",
+    lambda x: F.pixel_shuffle(F.pixel_unshuffle(x, 2) * 2, 2),
+    {"h": (1, 5), "w": (1, 5)},
+    [1, 1, "2 * h", "2 * w"],
+)
 kind("broadcast", lambda a, b: a + b, {"n": (1, 9), "m": (1, 9)}, ["n", 2], ["m", 2], relations=["m == 1 or m == n"])
-kind("transformer", lambda m, x: m(x), {"b": (1, 3), "n": (1, 9)}, ["b", "n", 8],
-     layer=lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+kind(
+    "transformer",
+    lambda m, x: m(x),
+    {"b": (1, 3), "n": (1, 9)},
+    ["b", "n", 8],
+    layer=lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
+)
 kind("empty_axis", lambda a, b: torch.cat([a, b]).relu().sum(0), {"n": (0, 5), "m": (1, 4)}, ["n", 2], ["m", 2])
 
 
@@ -106,10 +231,23 @@ def packed_to_full_length(layer, x, lengths):
 
 
 BN = {"b": (1, 3), "n": (1, 7)}
-kind("lstm_deep", lambda m, x, h, c: m(x, (h, c)), BN, ["n", "b", 3], [4, "b", 2], [4, "b", 4],
-     layer=lambda: nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2))
+kind(
+    "lstm_deep",
+    lambda m, x, h, c: m(x, (h, c)),
+    BN,
+    ["n", "b", 3],
+    [4, "b", 2],
+    [4, "b", 4],
+    layer=lambda: nn.LSTM(3, 4, 2, bidirectional=True, proj_size=2),
+)
 kind("gru", lambda m, x: m(x)[0][:, -1], BN, ["b", "n", 3], layer=lambda: nn.GRU(3, 4, 2, bias=False, batch_first=True))
-kind("rnn_unbatched", lambda m, x: m(x), {"n": (1, 9)}, ["n", 3], layer=lambda: nn.RNN(3, 4, nonlinearity="relu", bidirectional=True))
+kind(
+    "rnn_unbatched",
+    lambda m, x: m(x),
+    {"n": (1, 9)},
+    ["n", 3],
+    layer=lambda: nn.RNN(3, 4, nonlinearity="relu", bidirectional=True),
+)
 kind("packed_lstm", packed, BN, ["b", "n", 3], ints(["b"], 1, "n"), layer=lambda: nn.LSTM(3, 4, bidirectional=True))
 kind("packed_gru", packed_to_full_length, BN, ["n", "b", 3], ints(["b"], 1, "n"), layer=lambda: nn.GRU(3, 4))
 
@@ -163,27 +301,111 @@ kind("short_loop", loop, {"n": (1, 6)}, SEQ)
 kind("squeezed_inside", lambda m, x: m(x).squeeze().softmax(0).reshape(-1, 3), {"n": (1, 5)}, ["n", 3], **LINEAR)
 
 # Wrong in one backend.
-kind("signed_sizes", lambda x: (F.pad(x, (0, -(-x.shape[-1] // 5) * 5 - x.shape[-1])), x + (7 - x.shape[-1]) % 3,
-     (torch.arange(x.shape[-1]) - 9) % 4, (torch.arange(x.shape[-1]) - 9) // 4), N, SEQ)
-kind("masked_rows", lambda q, m: (F.scaled_dot_product_attention(q, q, q, m), F.scaled_dot_product_attention(q, q, q, is_causal=True),
-     F.scaled_dot_product_attention(q, q[:, :1], q[:, :1], torch.where(m, 0.5, -torch.inf), enable_gqa=True)),
-     {"n": (1, 6)}, [1, 2, "n", 4], {"shape": ["n", "n"], "dtype": "bool"})
+kind(
+    "signed_sizes",
+    lambda x: (
+        F.pad(x, (0, -(-x.shape[-1] // 5) * 5 - x.shape[-1])),
+        x + (7 - x.shape[-1]) % 3,
+        (torch.arange(x.shape[-1]) - 9) % 4,
+        (torch.arange(x.shape[-1]) - 9) // 4,
+    ),
+    N,
+    SEQ,
+)
+kind(
+    "masked_rows",
+    lambda q, m: (
+        F.scaled_dot_product_attention(q, q, q, m),
+        F.scaled_dot_product_attention(q, q, q, is_causal=True),
+        F.scaled_dot_product_attention(q, q[:, :1], q[:, :1], torch.where(m, 0.5, -torch.inf), enable_gqa=True),
+    ),
+    {"n": (1, 6)},
+    [1, 2, "n", 4],
+    {"shape": ["n", "n"], "dtype": "bool"},
+)
 
 # Kernels, delegates and data-dependent sizes.
-kind("pass_through", lambda a, b: (a, a.clone(), a.contiguous().float() + b, torch.sub(a, b, alpha=2), b[:, :]), N, SEQ, SEQ)
-kind("one_channel", lambda m, x: m(x.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)).mean((2, 3), True),
-     {"b": (1, 2), "h": (1, 5), "w": (1, 5)}, ["b", "h", "w", 1], layer=lambda: nn.Conv2d(1, 2, 3, padding=1))
-kind("non_core", lambda x: (x.logsumexp(-1), x.std(-1), x.cumprod(-1), x.norm(dim=1), F.mish(x), x.median(-1)[0], x.cummax(-1)[0],
-     F.instance_norm(x), x.diff(), torch.einsum("abn,acn->abc", x, x), F.pad(x, (2, 1), "circular")), N, SEQ)
-kind("scatter", lambda x, i: (x.new_zeros(4, 3).index_add(0, i, x), torch.bincount(i, minlength=4),
-     x.new_zeros(4, 3).scatter_reduce(0, i[:, None].expand(-1, 3), x, "amax")), N, ["n", 3], ints(["n"], 0, 3))
-kind("selections", lambda x: (x.masked_select(x > 0), torch.where(x > 0), x.nonzero(as_tuple=True), x[:, x[0] > 0].sum(0)), N, [2, "n"])
-kind("unique", lambda i: (torch.unique(i, return_inverse=True, return_counts=True), i.unique_consecutive()), N, ints(["n"], 0, 5))
-kind("factories", lambda s: (torch.zeros(s.tolist()), torch.ones(int(s[0]), 2).cumsum(0), torch.arange(s.sum()), s.new_full((s[1].item(),) * 2, 3)),
-     {}, ints([4], 0, 3))
-kind("lengths_mask", lambda x, n: x[:, : n.max()] * (torch.arange(n.max().item()) < n[:, None]), BN, ["b", "n"], ints(["b"], 1, "n"),
-     checks=[{"op": "item", "require": ["1 <= result <= n"]}])
-kind("repeats", lambda x, r: (torch.repeat_interleave(x, r, 1), torch.repeat_interleave(r)), N, [2, "n"], ints(["n"], 0, 3))
+kind(
+    "pass_through",
+    lambda a, b: (a, a.clone(), a.contiguous().float() + b, torch.sub(a, b, alpha=2), b[:, :]),
+    N,
+    SEQ,
+    SEQ,
+)
+kind(
+    "one_channel",
+    lambda m, x: m(x.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)).mean((2, 3), True),
+    {"b": (1, 2), "h": (1, 5), "w": (1, 5)},
+    ["b", "h", "w", 1],
+    layer=lambda: nn.Conv2d(1, 2, 3, padding=1),
+)
+kind(
+    "non_core",
+    lambda x: (
+        x.logsumexp(-1),
+        x.std(-1),
+        x.cumprod(-1),
+        x.norm(dim=1),
+        F.mish(x),
+        x.median(-1)[0],
+        x.cummax(-1)[0],
+        F.instance_norm(x),
+        x.diff(),
+        torch.einsum("abn,acn->abc", x, x),
+        F.pad(x, (2, 1), "circular"),
+    ),
+    N,
+    SEQ,
+)
+kind(
+    "scatter",
+    lambda x, i: (
+        x.new_zeros(4, 3).index_add(0, i, x),
+        torch.bincount(i, minlength=4),
+        x.new_zeros(4, 3).scatter_reduce(0, i[:, None].expand(-1, 3), x, "amax"),
+    ),
+    N,
+    ["n", 3],
+    ints(["n"], 0, 3),
+)
+kind(
+    "selections",
+    lambda x: (x.masked_select(x > 0), torch.where(x > 0), x.nonzero(as_tuple=True), x[:, x[0] > 0].sum(0)),
+    N,
+    [2, "n"],
+)
+kind(
+    "unique",
+    lambda i: (torch.unique(i, return_inverse=True, return_counts=True), i.unique_consecutive()),
+    N,
+    ints(["n"], 0, 5),
+)
+kind(
+    "factories",
+    lambda s: (
+        torch.zeros(s.tolist()),
+        torch.ones(int(s[0]), 2).cumsum(0),
+        torch.arange(s.sum()),
+        s.new_full((s[1].item(),) * 2, 3),
+    ),
+    {},
+    ints([4], 0, 3),
+)
+kind(
+    "lengths_mask",
+    lambda x, n: x[:, : n.max()] * (torch.arange(n.max().item()) < n[:, None]),
+    BN,
+    ["b", "n"],
+    ints(["b"], 1, "n"),
+    checks=[{"op": "item", "require": ["1 <= result <= n"]}],
+)
+kind(
+    "repeats",
+    lambda x, r: (torch.repeat_interleave(x, r, 1), torch.repeat_interleave(r)),
+    N,
+    [2, "n"],
+    ints(["n"], 0, 3),
+)
 
 
 def assign(x, y):

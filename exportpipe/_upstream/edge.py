@@ -1,5 +1,6 @@
 """ExecuTorch's lowering steps, taken one by one, and the patches that make them right for dynamic sizes."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from executorch.exir.tracer import _default_decomposition_table
 from torch._export.passes.replace_view_ops_with_view_copy_ops_pass import get_view_copy_of_view_op
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.passes.infra.pass_base import PassResult
 
 from exportpipe._upstream.names import ASSERTIONS, OpOverload, pytree
@@ -69,7 +71,8 @@ def every_tensor_contiguous() -> Iterator[None]:
 
     def from_tensor(fake: torch.Tensor, const: bool = False) -> Any:
         spec = original(fake, const)
-        spec.stride = torch._prims_common.make_contiguous_strides_for(fake.shape)
+        sizes = [torch.sym_max(size, 1) for size in fake.shape]
+        spec.stride = tuple(math.prod(sizes[axis + 1 :]) for axis in range(fake.ndim))
         return spec
 
     with (
@@ -81,11 +84,14 @@ def every_tensor_contiguous() -> Iterator[None]:
 
 @contextmanager
 def data_sizes_keep_their_facts() -> Iterator[None]:
-    """Each pass would make new symbols for data-dependent sizes, and so lose what was known of the old ones."""
+    """Each pass would make new symbols for data-dependent sizes, and so lose what was known of the old ones.
+
+    The copying forms of views would also ask questions that only the data can answer.
+    """
     original = pass_base._ExportPassBase._fx
 
     def run(self: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: Any) -> Any:
-        node = running_node() if meta.data.get("unbacked_bindings") else None
+        node = running_node() if _has_data_sizes(meta.data, args) else None
         if node is None or _base_name(target) != _base_name(node.target):
             made = original(self, kind, target, args, kwargs, meta)
             # A pass gives the nodes that it adds the notes of the node that they serve.
@@ -99,6 +105,12 @@ def data_sizes_keep_their_facts() -> Iterator[None]:
 
     with replaced(pass_base._ExportPassBase, "_fx", run):
         yield
+
+
+def _has_data_sizes(meta: Mapping[str, Any], args: Any) -> bool:
+    values = [value.data for value in pytree.tree_leaves(args) if isinstance(value, pass_base.ProxyValue)]
+    sized = [value for value in pytree.tree_leaves(values) if isinstance(value, torch.Tensor | torch.SymInt)]
+    return "val" in meta and (bool(meta.get("unbacked_bindings")) or has_free_unbacked_symbols(sized))
 
 
 def _base_name(target: Any) -> str:

@@ -67,16 +67,23 @@ def remembered_shapes() -> Iterator[None]:
         result = meta.data.get("val") if target is executorch_call_delegate else known.get(key)
         if result is None:
             made = original(self, kind, target, args, kwargs, meta)
-            if key and all(_is_plain_fake(value) for value in (made.data if isinstance(made.data, tuple) else [made.data])):
+            if key and all(
+                _is_plain_fake(value) for value in (made.data if isinstance(made.data, tuple) else [made.data])
+            ):
                 known[key] = made.data
             return made
         name = target.overloadpacket.__name__ if isinstance(target, torch._ops.OpOverload) else None
         name = name and self.tracer.graph._target_to_str(name)
         proxy = self.tracer.create_proxy(kind, target, _proxies(args), _proxies(kwargs), name=name)
-        proxy.node.meta.update(meta.data, val=result, tensor_meta=[None] * len(result) if isinstance(result, list | tuple) else None)
+        proxy.node.meta.update(
+            meta.data, val=result, tensor_meta=[None] * len(result) if isinstance(result, list | tuple) else None
+        )
         return pass_base.ProxyValue(result, proxy)
 
-    with replaced(pass_base._ExportPassBase, "_fx", run), replaced(torch.fx.Node, "format_node", lambda node, *_, **__: node.name):
+    with (
+        replaced(pass_base._ExportPassBase, "_fx", run),
+        replaced(torch.fx.Node, "format_node", lambda node, *_, **__: node.name),
+    ):
         yield
 
 
@@ -85,7 +92,9 @@ def _is_plain_fake(value: Any) -> bool:
 
 
 def _proxies(value: Any) -> Any:
-    return torch.fx.node.map_aggregate(value, lambda item: item.proxy if isinstance(item, pass_base.ProxyValue) else item)
+    return torch.fx.node.map_aggregate(
+        value, lambda item: item.proxy if isinstance(item, pass_base.ProxyValue) else item
+    )
 
 
 def _signature(value: Any) -> Any:
@@ -120,7 +129,10 @@ def code_on_demand() -> Iterator[None]:
     def read_code(module: GraphModule) -> Any:
         return module._code if "_code" in vars(module) else generate(module).src
 
-    with replaced(GraphModule, "recompile", recompile), replaced(GraphModule, "code", property(read_code, doc=code.__doc__)):
+    with (
+        replaced(GraphModule, "recompile", recompile),
+        replaced(GraphModule, "code", property(read_code, doc=code.__doc__)),
+    ):
         yield
 
 

@@ -129,3 +129,22 @@ def shrink_examples(program: ExportedProgram) -> None:
     """A saved program holds its example inputs. Large ones are kept as one element, expanded."""
     args = program.example_inputs[0]
     program._example_inputs = tuple(x if x.nbytes < 1 << 16 else x.new_zeros(()).expand(x.shape) for x in args), {}
+
+
+def make_shapes_loadable(program: ExportedProgram) -> None:
+    """Loading builds each noted shape at the example's sizes, where one in a branch not taken may be negative."""
+    env = env_of(program)
+
+    def clamped(tensor: Any) -> Any:
+        sizes = [
+            size if isinstance(size, int) or env.bound_sympy(size.node.expr).lower >= 0 else torch.sym_max(size, 0)
+            for size in tensor.shape
+        ]
+        if all(new is old or isinstance(new, int) for new, old in zip(sizes, tensor.shape, strict=True)):
+            return tensor
+        with tensor.fake_mode:
+            return tensor.new_empty(sizes)
+
+    for module in graph_modules(program)[1:]:
+        for node in (node for node in module.graph.nodes if "val" in node.meta):
+            node.meta["val"] = pytree.tree_map_only(torch.Tensor, clamped, node.meta["val"])

@@ -8,12 +8,12 @@ import sympy
 from exportpipe.shapes.expr import Expr, apply, const
 
 _OPERATORS = {
-    **{"Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"},
-    **{"Max": "max", "Min": "min", "IntTrueDiv": "/", "FloatTrueDiv": "/", "Where": "if"},
-    **{"Equality": "==", "Unequality": "!=", "StrictLessThan": "<", "LessThan": "<="},
-    **{"StrictGreaterThan": ">", "GreaterThan": ">=", "And": "and", "Or": "or", "Not": "not"},
-    **{"FloorToInt": "floor", "floor": "floor", "CeilToInt": "ceil", "ceiling": "ceil", "TruncToInt": "int"},
-    **{"RoundToInt": "round", "ToFloat": "float", "OpaqueUnaryFn_sqrt": "sqrt"},
+    "Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%",
+    "Max": "max", "Min": "min", "IntTrueDiv": "/", "FloatTrueDiv": "/", "Where": "if",
+    "Equality": "==", "Unequality": "!=", "StrictLessThan": "<", "LessThan": "<=",
+    "StrictGreaterThan": ">", "GreaterThan": ">=", "And": "and", "Or": "or", "Not": "not",
+    "FloorToInt": "floor", "floor": "floor", "CeilToInt": "ceil", "ceiling": "ceil", "TruncToInt": "int",
+    "RoundToInt": "round", "ToFloat": "float", "OpaqueUnaryFn_sqrt": "sqrt",
 }
 
 

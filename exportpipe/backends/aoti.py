@@ -25,7 +25,11 @@ class Aoti(Backend):
         compiler = os.environ.get("CXX", "clang++" if os.uname().sysname == "Darwin" else "g++")
         if shutil.which(compiler) is None:
             advice = "install one, such as with `apt install g++`, or point CXX at yours"
-            return Problem("backend-unavailable", f"AOTInductor needs a C++ compiler; `{compiler}` was not found", suggestion=advice)
+            return Problem(
+                "backend-unavailable",
+                f"AOTInductor needs a C++ compiler; `{compiler}` was not found",
+                suggestion=advice,
+            )
         if self.uses_gpu and not torch.cuda.is_available():
             advice = "build on a machine with an NVIDIA GPU, or set `device: cpu`"
             return Problem("backend-unavailable", "`device: cuda` needs a GPU, and torch sees none", suggestion=advice)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from exportpipe.capture.findings import DataSize, Repair
+from exportpipe.capture.locations import from_stack_trace
 from exportpipe.plugins import backend_plugin
 from exportpipe.problems import Problem
 from exportpipe.runtime.contract import Contract
@@ -18,6 +19,7 @@ from exportpipe.shapes.expr import Expr
 if TYPE_CHECKING:
     import torch
     from torch.export import ExportedProgram
+    from torch.fx import Node
 
     from exportpipe.rewrites.applying import Rewriter, Table
 
@@ -40,6 +42,10 @@ class Lowering:
     def rewrites(self, *backends: str) -> Table:
         """Decompositions for these backend or delegate names."""
         return self.rewriter.lowering_table(backends, self.optimize, self.repairs)
+
+    def note(self, name: str, nodes: Iterable[Node], optimization: bool = False) -> None:
+        """Report a repair, at the lines behind these nodes."""
+        self.repairs += [Repair(name, from_stack_trace(node.stack_trace), optimization) for node in nodes]
 
 
 @dataclass(frozen=True)

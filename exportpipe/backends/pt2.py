@@ -15,15 +15,24 @@ class Pt2(Backend):
         import torch
 
         from exportpipe._upstream import programs
+        from exportpipe.rewrites import size_arithmetic
 
         built = Built()
         for method, program in job.programs.items():
             if rewrites := job.rewrites("pt2"):
                 program = programs.decompose(program, rewrites, {})
+            if job.rewriter.allows("size_arithmetic"):
+                job.note("size_arithmetic", size_arithmetic.apply(program, size_arithmetic.FOR_PT2))
+            programs.tidy(program)
             programs.drop_unused_weights(program)
             programs.shrink_examples(program)
-            torch.export.save(program, job.paths[method], extra_files={archive.CONTRACT_FILE: job.contract.text(method)})
-            inputs = [node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
+            programs.make_shapes_loadable(program)
+            torch.export.save(
+                program, job.paths[method], extra_files={archive.CONTRACT_FILE: job.contract.text(method)}
+            )
+            inputs = [
+                node.meta["val"] for node in program.graph.nodes if node.name in program.graph_signature.user_inputs
+            ]
             limits = program.range_constraints
             built.bounds[method] = [
                 [size if isinstance(size, int) else int(limits[size.node.expr].upper) for size in tensor.shape]

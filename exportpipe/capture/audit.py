@@ -11,7 +11,6 @@ from exportpipe._upstream.names import pytree
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.computation import Computation
 from exportpipe.capture.diagnosis import narrowed_range
-from exportpipe.shapes.advice import advice_to_exclude
 from exportpipe.capture.findings import Audit, Captured, DataSize, Repair
 from exportpipe.capture.join import Variant, join
 from exportpipe.capture.locations import current_location, from_stack_trace
@@ -22,6 +21,7 @@ from exportpipe.capture.trace import MAX_PATHS, Trace, Tracer
 from exportpipe.capture.user_code import blamed
 from exportpipe.problems import Problem, ProblemError, near_miss
 from exportpipe.rewrites.sizes import extent
+from exportpipe.shapes.advice import advice_to_exclude
 from exportpipe.shapes.cover import Cell, Cover, Guard, cover
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Sizes, all_of, any_of, describe
@@ -133,7 +133,9 @@ def _require_same_outputs(group: _Group, cell: Cell[Paths], domain: Domain) -> N
         assert cell.cause
         point = smallest(cell.region)
         message = f"at {describe(point)} the model returns {here}, but elsewhere {usual}; an artifact has one signature"
-        raise ProblemError(Problem("output-changes", message, cell.cause.location, point, advice_to_exclude(cell.cause, domain)))
+        raise ProblemError(
+            Problem("output-changes", message, cell.cause.location, point, advice_to_exclude(cell.cause, domain))
+        )
 
 
 def _branch_problem(cell: Cell[Paths], tracer: Tracer, reason: str) -> Problem:
@@ -141,7 +143,9 @@ def _branch_problem(cell: Cell[Paths], tracer: Tracer, reason: str) -> Problem:
     point = smallest(cell.region)
     message = f"the model computes something else at {describe(point)}, where `{cell.cause.text}` does not hold"
     advice = advice_to_exclude(cell.cause, tracer.entry.method.domain)
-    return Problem("size-branch", f"{message}, and the paths cannot be joined: {reason}", cell.cause.location, point, advice)
+    return Problem(
+        "size-branch", f"{message}, and the paths cannot be joined: {reason}", cell.cause.location, point, advice
+    )
 
 
 def _join(tracer: Tracer, groups: list[_Group], covered: Cover[Paths], audit: Audit) -> ExportedProgram:
@@ -181,7 +185,9 @@ def _require_matched_checks(tracer: Tracer, groups: list[_Group]) -> None:
             reason = f"the calls seen are: {seen[:1500] or 'none'}"
             if check.module and check.module not in modules:
                 reason = f"there is no submodule `{check.module}`{near_miss(check.module, modules)[:300]}; {reason}"
-            raise ProblemError(Problem("check-unmatched", f"the check on {check} matches no call; {reason}", check.location))
+            raise ProblemError(
+                Problem("check-unmatched", f"the check on {check} matches no call; {reason}", check.location)
+            )
 
 
 def _work(program: ExportedProgram) -> int:

@@ -115,9 +115,13 @@ class DataCalls(TorchFunctionMode):
 
 
 def _items(value: Any) -> list[Any]:
-    return list(value.values()) if isinstance(value, Mapping) else [*value] if isinstance(value, list | tuple) else [value]
+    return (
+        list(value.values()) if isinstance(value, Mapping) else [*value] if isinstance(value, list | tuple) else [value]
+    )
 
 
 def _misfit(check: Check, reason: str, result: Any) -> Problem:
     kinds = [f"a tensor of rank {v.ndim}" if isinstance(v, torch.Tensor) else "a number" for v in _items(result)]
-    return Problem("check-unmatched", f"check on {check}: {reason}; the result is {', '.join(kinds[:4])}", check.location)
+    return Problem(
+        "check-unmatched", f"check on {check}: {reason}; the result is {', '.join(kinds[:4])}", check.location
+    )

@@ -61,7 +61,9 @@ def _data_dependent(term: Any, env: AuditedShapeEnv, sizes: Mapping[str, DataSiz
     subject = " and ".join(dict.fromkeys(map(_called, known)))
     if question is None or len(known) != 1 or known[0] is None or not question.is_condition:
         need = "a condition on" if question and question.is_condition else "the value of"
-        return Problem("data-dependent-guard", f"the export needs {need} {subject}, which only the data decides", location)
+        return Problem(
+            "data-dependent-guard", f"the export needs {need} {subject}, which only the data decides", location
+        )
     limits = env.var_to_range[symbols[0]]
     # Of the two answers, a large size is the more likely to give the one that the user means.
     large = env.ledger.point | {f"?{symbols[0]}": int(min(limits.upper, UNBOUNDED))}

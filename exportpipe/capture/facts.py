@@ -51,7 +51,7 @@ class Facts:
         low, high = self.values.of(node_of(tensor))
         number = aten("item")(tensor)
         if isinstance(number, torch.SymInt):
-            _keep_within(number, low, high)
+            keep_within(number, low, high)
         return number
 
     def describe(self, symbol: str) -> DataSize:
@@ -82,14 +82,14 @@ class Facts:
             low, high = self.values.of(node_of(tensors[-1]))
             fewest, most = extent(tensors[-1].numel())
             most = most if most > 1 else extent(tensors[0].numel())[1]
-            _keep_within(size, max(low, 0) * fewest, high * most)
+            keep_within(size, max(low, 0) * fewest, high * most)
         elif call.op == "bincount":
-            _keep_within(size, 0, self.values.of(node_of(tensors[0]))[1] + 1 if len(call.args) == 1 else math.inf)
+            keep_within(size, 0, self.values.of(node_of(tensors[0]))[1] + 1 if len(call.args) == 1 else math.inf)
         if limit is not None:
-            _keep_within(size, int(call.op.startswith("unique") and extent(limit)[0] > 0), extent(limit)[1])
+            keep_within(size, int(call.op.startswith("unique") and extent(limit)[0] > 0), extent(limit)[1])
 
 
-def _keep_within(number: torch.SymInt, low: float, high: float) -> None:
+def keep_within(number: torch.SymInt, low: float, high: float) -> None:
     if math.isfinite(low):
         assume(number >= math.floor(low))
     if math.isfinite(high):

@@ -13,11 +13,13 @@ from torch.fx.node import map_arg
 from torch.fx.traceback import preserve_node_meta, set_stack_trace
 
 from exportpipe._upstream.exporting import stop_caching_shapes
-from exportpipe._upstream.names import ASSERT_SCALAR, ASSERTIONS, assume, cond_op
+from exportpipe._upstream.names import ASSERT_SCALAR, ASSERTIONS, assume, cond_op, scan_op
 from exportpipe._upstream.shape_env import AuditedShapeEnv, every_guard_visible
+from exportpipe.capture.facts import keep_within
 from exportpipe.capture.trace import Trace, Tracer
 from exportpipe.config.spec import IntInput
 from exportpipe.rewrites.applying import Table
+from exportpipe.rewrites.sizes import extent
 from exportpipe.shapes.expr import SCALAR, Expr, Operators
 from exportpipe.shapes.ledger import Path
 
@@ -94,7 +96,9 @@ class _Joiner:
     def body(self, flat: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         stop_caching_shapes(flat[0])
         model, values = self.tracer.entry.model, Values()
-        members = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers(remove_duplicate=False))
+        members = dict(model.named_parameters(remove_duplicate=False)) | dict(
+            model.named_buffers(remove_duplicate=False)
+        )
         for route in self.routes:
             inputs = iter(flat)
             for node, spec in route.sources.items():
@@ -119,7 +123,9 @@ class _Joiner:
 
     def _dims(self, flat: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         leaves = [leaf for _, leaf in self.tracer.entry.leaves]
-        read = [tensor.item() if isinstance(leaf, IntInput) else tensor for tensor, leaf in zip(flat, leaves, strict=True)]
+        read = [
+            tensor.item() if isinstance(leaf, IntInput) else tensor for tensor, leaf in zip(flat, leaves, strict=True)
+        ]
         return {dim: torch.scalar_tensor(size, dtype=torch.int64) for dim, size in self.tracer.dims_of(read).items()}
 
     def _by_size(self, index: int, values: Values) -> list[torch.Tensor]:
@@ -159,6 +165,7 @@ class _Joiner:
         position = {id(operand): index for index, operand in enumerate(operands)}
         done = {key: None for key in values if key >= 0 and values[key] is None}
         outer = self.env.current_path
+        shapes: list[list[torch.Size]] = []
 
         def branch(side: Callable[[Values], list[torch.Tensor]], assumed: Path) -> Callable[..., Any]:
             self.env.paths.append(self.env.paths[outer] + assumed)
@@ -168,6 +175,7 @@ class _Joiner:
                 self.env.current_path = path
                 try:
                     results = side(done | {key: inner[position[id(values[key])]] for key in passed})
+                    shapes.append([result.shape for result in results])
                     return tuple(result.clone(memory_format=torch.contiguous_format) for result in results)
                 finally:
                     self.env.current_path = outer
@@ -175,7 +183,13 @@ class _Joiner:
             return run
 
         assumptions = ((condition,), (condition.negated(),)) if condition else ((), ())
-        return list(cond_op(predicate, *map(branch, sides, assumptions), tuple(operands)))
+        merged = list(cond_op(predicate, *map(branch, sides, assumptions), tuple(operands)))
+        # Where the sides' sizes differ, torch makes a new one, with bounds only if theirs are bare symbols.
+        for result, *each in zip(merged, *shapes, strict=True):
+            for size, *sizes in zip(result.shape, *each, strict=True):
+                if isinstance(size, torch.SymInt) and not self.env.is_declared(size.node.expr):
+                    keep_within(size, max(min(extent(s)[0] for s in sizes), 0), max(extent(s)[1] for s in sizes))
+        return merged
 
     def _needed(self, routes: list[_Route], values: Values) -> list[int]:
         """The values computed so far that the rest of these routes reads. Size arithmetic is redone instead."""
@@ -217,6 +231,9 @@ class _Joiner:
         args, kwargs = map_arg((node.args, node.kwargs), lambda source: values[route.key[source]])
         if node.target in ASSERTIONS:
             return assume(args[0]) if node.target is ASSERT_SCALAR else None
+        if node.target is scan_op:
+            # Equal values are shared here, but the parts of a scan's state must be distinct tensors.
+            args = args[0], [part.clone() for part in args[1]], *args[2:]
         with preserve_node_meta():
             set_stack_trace([node.stack_trace or ""])
             result = node.target(*args, **kwargs)  # type: ignore[operator]

@@ -18,7 +18,17 @@ from exportpipe.problems import shown
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 _PACKAGES = tuple(os.path.join(folder, "") for folder in (*site.getsitepackages(), site.getusersitepackages()))
-_TOOLCHAIN = ("torch", "executorch", "torchao", "sympy", "onnxscript", "torch_tensorrt", "numpy", "omegaconf")
+_TOOLCHAIN: tuple[str, ...] = (
+    "torch",
+    "executorch",
+    "torchao",
+    "sympy",
+    "onnxscript",
+    "torch_tensorrt",
+    "numpy",
+    "omegaconf",
+)
+_TOOLCHAIN += ("onnx", "onnx_ir", "onnxruntime", "coremltools")
 _STACK_LINE = re.compile(r'File "(.+)", line (\d+)')
 
 _config_folder = Path.cwd()

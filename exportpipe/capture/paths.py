@@ -69,7 +69,9 @@ def _explore(tracer: Tracer, region: Domain, point: Sizes) -> Paths:
         raise ProblemError(refusal)
     for trace in paths.traces:
         if (here := _signature(trace)) != paths.signature:
-            message = f"the model returns {paths.signature} or {here}, depending on the data; an artifact has one signature"
+            message = (
+                f"the model returns {paths.signature} or {here}, depending on the data; an artifact has one signature"
+            )
             pairs = zip(trace.decisions, paths.traces[0].decisions, strict=False)
             raise ProblemError(Problem("output-changes", message, next(a.location for a, b in pairs if a != b)))
     return paths

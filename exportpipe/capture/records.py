@@ -11,7 +11,9 @@ from exportpipe.shapes.sampling import example, largest, smallest, unique
 from exportpipe.shapes.search import UndecidedError
 
 
-def audit_of(stage: str, covered: Cover[Any], ledgers: Sequence[Findings], joined: Collection[Guard | None] = ()) -> Audit:
+def audit_of(
+    stage: str, covered: Cover[Any], ledgers: Sequence[Findings], joined: Collection[Guard | None] = ()
+) -> Audit:
     audit = Audit(proved=ledgers[0].proved, traces=len(covered.cells), gaps=covered.gaps)
     outcomes = {cell.cause: ("harmless", smallest(cell.region)) for cell in reversed(covered.cells)}
     outcomes |= {guard: ("joined", outcomes[guard][1]) for guard in joined}

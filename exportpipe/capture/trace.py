@@ -72,7 +72,9 @@ class Tracer:
             if isinstance(predicate, torch.SymBool) and (condition := trace.env.expr_of(predicate.node.expr)):
                 trace.env.paths[0] += (condition if taken else condition.negated(),)
             is_tensor = isinstance(predicate, torch.Tensor)
-            predicates.append(predicate.reshape(()) != 0 if is_tensor else torch.scalar_tensor(predicate, dtype=torch.bool))
+            predicates.append(
+                predicate.reshape(()) != 0 if is_tensor else torch.scalar_tensor(predicate, dtype=torch.bool)
+            )
             trace.decisions.append(Decision(taken, current_location()))
             return taken
 
@@ -97,7 +99,9 @@ class Tracer:
         trace.program = self.export(body, trace.env)
         trace.env.on_data_branch = None
 
-    def export(self, body: Callable[[Sequence[torch.Tensor]], list[torch.Tensor]], env: AuditedShapeEnv) -> ExportedProgram:
+    def export(
+        self, body: Callable[[Sequence[torch.Tensor]], list[torch.Tensor]], env: AuditedShapeEnv
+    ) -> ExportedProgram:
         """Export a function of the flat inputs, with the model's weights and buffers in reach."""
         point, symbols = env.ledger.point, dict[Expr, Any]()
         examples, shapes = [], []
@@ -170,7 +174,9 @@ def too_many_paths(location: str | None, joins_branches: bool) -> Problem:
     if not joins_branches:
         return Problem("data-branch", "the model branches on tensor values, and the `branches` repair is off", location)
     message = f"the model branches or loops on tensor values along more than {MAX_PATHS} paths"
-    return Problem("data-branch", message, location, suggestion="express this step with torch.where or torch.while_loop")
+    return Problem(
+        "data-branch", message, location, suggestion="express this step with torch.where or torch.while_loop"
+    )
 
 
 @contextmanager
@@ -182,7 +188,9 @@ def _writes_noted(model: torch.nn.Module, writes: list[str]) -> Iterator[None]:
     for (name, table, key), (buffer, count) in zip(slots, before, strict=True):
         if table[key] is not buffer:
             if table[key].ndim != buffer.ndim or any(map(bool, map(SYMBOLIC["!="], table[key].shape, buffer.shape))):
-                raise ProblemError(Problem("state", f"the buffer `{name}` changes its shape; state must keep its shape"))
+                raise ProblemError(
+                    Problem("state", f"the buffer `{name}` changes its shape; state must keep its shape")
+                )
             table[key] = buffer.copy_(table[key])
         if exporting.write_count(buffer) != count:
             writes.append(name)

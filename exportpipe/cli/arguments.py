@@ -36,7 +36,9 @@ def parser(on_argument: Callable[[argparse.Action], None] = lambda _: None) -> a
 
         if takes_configs:
             add("paths", nargs="+", type=Path, metavar="PATH", help="configs, or folders of them")
-            add("--set", action="append", default=[], metavar="KEY=VALUE", help="override a key, as in dims.batch.max=8")
+            add(
+                "--set", action="append", default=[], metavar="KEY=VALUE", help="override a key, as in dims.batch.max=8"
+            )
         return add
 
     run = command("run", "export, lower, reload, validate and report", takes_configs=True)
@@ -46,7 +48,13 @@ def parser(on_argument: Callable[[argparse.Action], None] = lambda _: None) -> a
         add("--target", action="append", default=[], metavar="NAME", help="only this target; may be repeated")
         add("-j", "--jobs", type=_positive, metavar="N", help="jobs side by side (default: the number of cores)")
         add("--bench", action="store_true", help="also measure latency beside eager's")
-        add("--timeout", type=_seconds, default=3600, metavar="SECONDS", help="for each step of a worker (default: 3600)")
+        add(
+            "--timeout",
+            type=_seconds,
+            default=3600,
+            metavar="SECONDS",
+            help="for each step of a worker (default: 3600)",
+        )
         add("-q", "--quiet", action="store_true", help="print only what did not pass")
         add("-v", "--verbose", action="store_true", help="also print progress, repairs, guards and probes")
     run("--force", action="store_true", help="ignore every cached result")
@@ -56,7 +64,12 @@ def parser(on_argument: Callable[[argparse.Action], None] = lambda _: None) -> a
     run("--ray", metavar="ADDRESS", help="run on this Ray cluster")
 
     add = command("check", "find every fault in configs, without running any code", takes_configs=True)
-    add("--format", choices=["text", "github", "json"], default="text", help="github annotates lines; json serves editors")
+    add(
+        "--format",
+        choices=["text", "github", "json"],
+        default="text",
+        help="github annotates lines; json serves editors",
+    )
     add("-q", "--quiet", action="store_true", help="print nothing if all is well")
 
     add = command("plan", "show the export calls, targets and shapes that run would use", takes_configs=True)
@@ -64,8 +77,22 @@ def parser(on_argument: Callable[[argparse.Action], None] = lambda _: None) -> a
 
     add = command("init", "write a first config for a model into the current folder")
     add("entrypoint", metavar="ENTRYPOINT", help="file.py:name or package.module:attr; calling it gives the model")
-    add("--input", action="append", default=[], metavar="NAME=SIZES[:DTYPE]", help="an example, as in x=1,1,20000 or ids=2,16:int64; repeat it to show what varies")
-    add("--example", "--data", action="append", default=[], type=Path, metavar="FILE", help="example inputs by name, in a .safetensors, .npz or .pt file")
+    add(
+        "--input",
+        action="append",
+        default=[],
+        metavar="NAME=SIZES[:DTYPE]",
+        help="an example, as in x=1,1,20000 or ids=2,16:int64; repeat it to show what varies",
+    )
+    add(
+        "--example",
+        "--data",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE",
+        help="example inputs by name, in a .safetensors, .npz or .pt file",
+    )
     add("--arg", action="append", default=[], metavar="[NAME=]VALUE", help="an argument of the entrypoint")
     add("--weights", metavar="FILE", help="a .safetensors file or a state dict")
     add("--method", default="forward", metavar="NAME", help="the method to export (default: forward)")

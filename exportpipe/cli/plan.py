@@ -38,7 +38,10 @@ def _lines(spec: Spec, options: Options) -> Iterator[str]:
         yield from _method_lines(spec, method)
     for target in chosen_targets(spec, options):
         files = ", ".join(dict.fromkeys(artifact_names(target, list(spec.methods)).values()))
-        yield f"  target {target.name}: {target.type} {json.dumps(target.options)} -> {files}" + " (optional)" * target.optional
+        yield (
+            f"  target {target.name}: {target.type} {json.dumps(target.options)} -> {files}"
+            + " (optional)" * target.optional
+        )
         for key, value in backend_class(target.type)(target.options).plan(contract_for(spec, target, {})).items():
             yield f"    {key}: {json.dumps(value)}"
 

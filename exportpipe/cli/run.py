@@ -37,5 +37,8 @@ def run_and_print(arguments: Namespace, shard: tuple[int, int] | None, ray: str 
     if not arguments.quiet:
         totals = ", ".join(f"{count} {status}" for status, count in counts.items()) or "nothing to do"
         page = options.out / "index.html" if len(reports) != 1 else reports[0].folder / "report.html"
-        print(f"{totals} in {time.monotonic() - started:.1f} s" + f". Report: {shown(page)}" * (page.exists() and not options.replay))
+        print(
+            f"{totals} in {time.monotonic() - started:.1f} s"
+            + f". Report: {shown(page)}" * (page.exists() and not options.replay)
+        )
     return int("failed" in counts if options.replay else not all(report.passed for report in reports))

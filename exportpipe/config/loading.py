@@ -72,7 +72,9 @@ def load_spec(path: Path, overrides: Sequence[str] = ()) -> Spec:
         reading.get(("model", "device"), "cpu"),
     )
     path = path.absolute()
-    return Spec(name, path, model, domain, methods, targets, validation, disabled, rewrites, (*overrides,), document.data)
+    return Spec(
+        name, path, model, domain, methods, targets, validation, disabled, rewrites, (*overrides,), document.data
+    )
 
 
 def _find_configs(paths: list[Path]) -> tuple[list[Path], list[Issue]]:

@@ -52,7 +52,9 @@ def _lower(workshop: Workshop, target: Target, folder: Path, elsewhere: Mapping[
     return lowered
 
 
-def _audit(workshop: Workshop, target: Target, method: Method, captured: Captured, first: Lowered, folder: Path) -> Audit:
+def _audit(
+    workshop: Workshop, target: Target, method: Method, captured: Captured, first: Lowered, folder: Path
+) -> Audit:
     """Where a guard of the lowering fails, lower again there. The same artifact shows the guard to be harmless."""
     findings = []
 
@@ -98,5 +100,7 @@ def _require_bounds(method: Method, contract: Contract, lowered: Lowered) -> Non
 def _require_unshared_state(contract: Contract) -> None:
     for buffer in sorted(contract.state):
         if len(users := [name for name, method in contract.methods.items() if buffer in method.state]) > 1:
-            message = f"{' and '.join(users)} share the buffer `{buffer}`, but {contract.backend} gives each its own copy"
+            message = (
+                f"{' and '.join(users)} share the buffer `{buffer}`, but {contract.backend} gives each its own copy"
+            )
             raise ProblemError(Problem("state", message, suggestion="use executorch or onnx, or make them one method"))

@@ -17,8 +17,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from exportpipe.pipeline.dependencies import Digests, Observed, digest_of, observe
 from exportpipe.files import PARTIAL, copy_atomically, write_atomically
+from exportpipe.pipeline.dependencies import Digests, Observed, digest_of, observe
 
 _MOST_VARIANTS_TRIED = 16
 _OURS = re.compile(rf"[0-9a-f]{{64}}|\.[0-9a-f]{{16}}{PARTIAL}")
@@ -47,7 +47,9 @@ class Cache:
 
         def holds(kind: str, subject: str, digest: str) -> bool:
             if (kind, subject) not in current:
-                current[kind, subject] = self.digests.current(kind, subject if kind == "env" else str(self.base / subject))
+                current[kind, subject] = self.digests.current(
+                    kind, subject if kind == "env" else str(self.base / subject)
+                )
             return current[kind, subject] == digest
 
         for path, hit in self._entries(self.folder / "entries" / key):

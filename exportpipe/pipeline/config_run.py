@@ -71,7 +71,9 @@ def assemble(spec: Spec, results: dict[str, TargetReport], output: OutputFolder,
     )
 
 
-def _from_cache(spec: Spec, target: Target, options: Options, cache: Cache, output: OutputFolder) -> TargetReport | None:
+def _from_cache(
+    spec: Spec, target: Target, options: Options, cache: Cache, output: OutputFolder
+) -> TargetReport | None:
     if options.force or options.bench or options.verify or options.replay:
         return None
     if (hit := cache.get(verdict_key(spec, target))) is None:
@@ -84,7 +86,13 @@ def _from_cache(spec: Spec, target: Target, options: Options, cache: Cache, outp
 
 
 def _run_targets(
-    spec: Spec, targets: list[Target], options: Options, slots: Slots, cache: Cache, output: OutputFolder, progress: Progress
+    spec: Spec,
+    targets: list[Target],
+    options: Options,
+    slots: Slots,
+    cache: Cache,
+    output: OutputFolder,
+    progress: Progress,
 ) -> dict[str, TargetReport]:
     from exportpipe.pipeline.target_run import TargetRun
     from exportpipe.pipeline.workshop import Workshop

@@ -14,7 +14,11 @@ from exportpipe.validate.samples import Outcome, References
 def describe_build(report: TargetReport, spec: Spec, build: Build) -> None:
     repairs = [repair for captured in build.captured.values() for repair in captured.repairs] + build.repairs
     report.repairs = [asdict(repair) for repair in dict.fromkeys(repairs)]
-    report.details, report.planned_memory, report.notes = build.built.details, build.built.planned_memory, [*build.notes]
+    report.details, report.planned_memory, report.notes = (
+        build.built.details,
+        build.built.planned_memory,
+        [*build.notes],
+    )
     written = {buffer for captured in build.captured.values() for buffer in captured.writes}
     for name, captured in build.captured.items():
         audits = captured.audit, build.audits[name]
@@ -27,7 +31,9 @@ def describe_build(report: TargetReport, spec: Spec, build: Build) -> None:
             "conditions_proved": sum(audit.proved for audit in audits),
             "traces": captured.audit.traces,
             "guards": [asdict(guard) for audit in audits for guard in audit.guards],
-            "witnesses": unique([*audits[1].witnesses, *(point for region in open_regions for point in region.points())]),
+            "witnesses": unique(
+                [*audits[1].witnesses, *(point for region in open_regions for point in region.points())]
+            ),
         }
 
 

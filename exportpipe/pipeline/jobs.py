@@ -1,5 +1,6 @@
 """What a worker can be asked to do. Its attributes are its state, which its forks inherit."""
 
+import gc
 import importlib
 import os
 import sys
@@ -46,6 +47,8 @@ class Jobs:
         for module in modules:
             with suppress(Exception):
                 importlib.import_module(module)
+        # Later searches for the model's functions then pass over all that the libraries hold.
+        gc.freeze()
 
     def enter(self, environment: dict[str, str], folder: str, path: list[str]) -> None:
         """Take on the caller's surroundings, which may have changed since the server started."""
@@ -83,6 +86,8 @@ class Jobs:
     def capture(self, tapped_at: Sample | None = None) -> dict[str, Captured]:
         """With `tapped_at`, only that sample's method, with each submodule's output added to its own."""
         self.rewriter = rewriter_for(self.spec)
+        # Control-flow ops would trace a backward pass too.
+        self.model.requires_grad_(False)
         self.captures: dict[str, Capture] = {}
         for name in [tapped_at.method] if tapped_at else self.entries:
             tracer = Tracer(self.entries[name], self.rewriter, with_environment(self.spec.model.device))
@@ -135,7 +140,9 @@ class Jobs:
     # A checker, forked from the server, so that it has never seen the model.
 
     def open_artifact(self, spec: Spec, target: Target, paths: dict[str, Path], captured: dict[str, Captured]) -> None:
-        inputs = {name: [dict(leaves(spec.methods[name].inputs))[path] for path in c.inputs] for name, c in captured.items()}
+        inputs = {
+            name: [dict(leaves(spec.methods[name].inputs))[path] for path in c.inputs] for name, c in captured.items()
+        }
         has_state = any(summary.writes for summary in captured.values())
         try:
             self.checker = Checker(partial(_backend(target).open, paths, 1), inputs, has_state)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import torch
+
 from exportpipe._upstream.convolution import no_kernel_choice
 from exportpipe._upstream.exporting import env_of, forget_cached_shapes
 from exportpipe._upstream.shape_env import every_guard_visible, running_location
@@ -15,7 +17,9 @@ from exportpipe.shapes.expr import Sizes
 from exportpipe.shapes.ledger import Ledger
 
 
-def lower_audited(backend: Backend, job: Lowering, domains: Mapping[str, Domain], elsewhere: Mapping[str, tuple[Domain, Sizes]]) -> Lowered:
+def lower_audited(
+    backend: Backend, job: Lowering, domains: Mapping[str, Domain], elsewhere: Mapping[str, tuple[Domain, Sizes]]
+) -> Lowered:
     """`elsewhere` gives a method a region and a point other than its domain and its example."""
     envs = {method: env_of(program) for method, program in job.programs.items()}
     for method, env in envs.items():
@@ -23,7 +27,7 @@ def lower_audited(backend: Backend, job: Lowering, domains: Mapping[str, Domain]
         env.ledger, env.on_specialization = Ledger(region, point, running_location, tests_size_one=True), None
         forget_cached_shapes(job.programs[method])
     try:
-        with every_guard_visible(), no_kernel_choice():
+        with every_guard_visible(), no_kernel_choice(), torch.no_grad():
             built = backend.lower(job)
     except (ProblemError, OSError, MemoryError):
         raise

@@ -49,7 +49,9 @@ def over_budget(trip: RoundTrip, size: int, latency: list[dict[str, Any]]) -> It
             yield Problem("over-budget", message, location, suggestion=advice, method=name)
     for row in latency:
         if budgets.speedup and row["opt"] and row["speedup"] < budgets.speedup:
-            message = f"at {describe(row['dims'])} it is {row['speedup']:.2f}x as fast as eager, not {budgets.speedup:g}x"
+            message = (
+                f"at {describe(row['dims'])} it is {row['speedup']:.2f}x as fast as eager, not {budgets.speedup:g}x"
+            )
             yield Problem("over-budget", message, location, row["dims"], method=row["method"])
 
 
@@ -70,7 +72,9 @@ def _max_that_fits(method: Method, build: Build, budget: int) -> str | None:
 def arena_size(blocks: list[Block], dims: Sizes) -> int:
     """Plans again at other sizes as ExecuTorch does: largest first, each into the first gap that is free for its life."""
     placed: list[tuple[int, int, Block]] = []
-    for size, block in sorted(((-(-block.size.evaluate(dims) // 16) * 16, block) for block in blocks), key=lambda b: -b[0]):
+    for size, block in sorted(
+        ((-(-block.size.evaluate(dims) // 16) * 16, block) for block in blocks), key=lambda b: -b[0]
+    ):
         offset = 0
         for start, end in sorted(p[:2] for p in placed if p[2].first <= block.last and block.first <= p[2].last):
             if start - offset >= size:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from exportpipe.config.interpolation import environment_read_by
 from exportpipe.config.spec import Spec, Target
-from exportpipe.pipeline.dependencies import Digests
 from exportpipe.files import PARTIAL, copy_atomically, write_atomically
+from exportpipe.pipeline.dependencies import Digests
 from exportpipe.pipeline.results import Options
 from exportpipe.problems import ConfigError, shown
 from exportpipe.report.model import Report, TargetReport, read_report
@@ -58,10 +58,18 @@ class OutputFolder:
         words += ["--out", shown(self.options.out)] * (shown(self.options.out) != "build")
         return shlex.join([*words, *extra])
 
-    def publish(self, report: TargetReport, artifacts: Mapping[str, str], digests: Mapping[str, str], sources: Mapping[str, Path]) -> None:
+    def publish(
+        self,
+        report: TargetReport,
+        artifacts: Mapping[str, str],
+        digests: Mapping[str, str],
+        sources: Mapping[str, Path],
+    ) -> None:
         """What has not run goes into a folder that says so."""
         prefix = f"{UNVERIFIED}/" * (report.status == UNVERIFIED)
-        stale = [name for name, digest in digests.items() if self.digests.of_file(self.path / (prefix + name)) != digest]
+        stale = [
+            name for name, digest in digests.items() if self.digests.of_file(self.path / (prefix + name)) != digest
+        ]
         copy_atomically({self.path / (prefix + name): sources[name] for name in stale})
         report.artifacts = {method: prefix + name for method, name in artifacts.items()}
         report.files = {prefix + name: digest for name, digest in digests.items()}

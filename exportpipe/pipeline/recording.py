@@ -30,7 +30,9 @@ class Recorder:
         import safetensors
         import safetensors.torch
 
-        safetensors.safe_open = safetensors.torch.safe_open = self._noting("file", safetensors.safe_open, by_anyone=True)  # type: ignore[misc, attr-defined]
+        safetensors.safe_open = safetensors.torch.safe_open = self._noting(
+            "file", safetensors.safe_open, by_anyone=True
+        )  # type: ignore[misc, attr-defined]
 
     def note_paths_in(self, value: Any) -> None:
         """An argument that names a file may be read by native code, which we cannot see."""

@@ -18,7 +18,9 @@ def select(specs: Sequence[Spec], options: Options, shard: tuple[int, int] | Non
     """The configs that have a chosen target. Shards deal them out in turn, by name, counting from 1."""
     known = {name for spec in specs for name in spec.targets}
     if unknown := [name for name in options.targets if name not in known]:
-        raise ConfigError(*(Issue("--target", 0, "", f"no target `{name}`{near_miss(name, known)}") for name in unknown))
+        raise ConfigError(
+            *(Issue("--target", 0, "", f"no target `{name}`{near_miss(name, known)}") for name in unknown)
+        )
     chosen = [spec for spec in specs if chosen_targets(spec, options)]
     if shard is None:
         return chosen

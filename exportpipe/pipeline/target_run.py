@@ -29,7 +29,9 @@ _WORTH_A_PLAIN_BUILD |= {"wrong-result", "wrong-shape", "missing-kernel", "data-
 
 
 class TargetRun:
-    def __init__(self, workshop: Workshop, target: Target, cache: Cache, output: OutputFolder, say: Callable[[str], None]):
+    def __init__(
+        self, workshop: Workshop, target: Target, cache: Cache, output: OutputFolder, say: Callable[[str], None]
+    ):
         self.workshop, self.target, self.cache, self.output, self.say = workshop, target, cache, output, say
         self.spec, self.options = workshop.spec, workshop.options
         self.dependencies: dict[tuple[str, str], str] = {}
@@ -119,7 +121,9 @@ class TargetRun:
         outcomes = trip.validate()
         describe_samples(report, outcomes, trip.references)
         if not (faults := [outcome.fault for outcome in outcomes if outcome.fault]):
-            report.outside_contract = [{"method": p.method, "input": p.description, "runtime": a} for p, a in trip.probe()]
+            report.outside_contract = [
+                {"method": p.method, "input": p.description, "runtime": a} for p, a in trip.probe()
+            ]
         elif self.may_be_optimized and faults[0].code in _WORTH_A_PLAIN_BUILD:
             report.problems.append(Problem(faults[0].code, faults[0].text))
         else:
@@ -137,4 +141,6 @@ class TargetRun:
         own = {name: digests[name] for name in artifact_files}
         self.cache.put(build_key(self.spec, self.target), Hit(built, own, dependencies), sources)
         if not report.latency:
-            self.cache.put(verdict_key(self.spec, self.target), Hit((report, built.artifacts), digests, dependencies), sources)
+            self.cache.put(
+                verdict_key(self.spec, self.target), Hit((report, built.artifacts), digests, dependencies), sources
+            )

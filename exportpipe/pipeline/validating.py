@@ -28,7 +28,9 @@ def shared_references(workshop: Workshop, captured: Mapping[str, Captured], like
     def make() -> References:
         oracle, real = workshop.oracle()
         if workshop.options.replay:
-            return workshop.references([oracle.jobs.load_episode(workshop.options.replay)], _watched(workshop, captured))
+            return workshop.references(
+                [oracle.jobs.load_episode(workshop.options.replay)], _watched(workshop, captured)
+            )
         samples = [s for name, method in spec.methods.items() for s in plan.base_samples(spec, method, captured[name])]
         if like_data:
             samples = [replace(sample, values="like_data") for sample in samples if sample.values == "typical"]

@@ -7,8 +7,8 @@ from exportpipe.backends.base import Built
 from exportpipe.capture.contracts import contract_for
 from exportpipe.capture.findings import Audit, GuardRecord, Repair
 from exportpipe.config.spec import Target
-from exportpipe.pipeline.building import artifact_names
 from exportpipe.files import copy_atomically
+from exportpipe.pipeline.building import artifact_names
 from exportpipe.pipeline.output import OutputFolder
 from exportpipe.pipeline.results import Build
 from exportpipe.pipeline.workshop import Workshop
@@ -24,7 +24,9 @@ def built_earlier(workshop: Workshop, target: Target, output: OutputFolder, fold
         raise ProblemError(Problem("no-artifact", f"{shown(output.path)} has no report of a build", suggestion=_ADVICE))
     for name, digest in earlier.files.items():
         if output.digests.of_file(output.path / name) != digest:
-            raise ProblemError(Problem("no-artifact", f"{name} is missing, or has changed since it was built", suggestion=_ADVICE))
+            raise ProblemError(
+                Problem("no-artifact", f"{name} is missing, or has changed since it was built", suggestion=_ADVICE)
+            )
     copy_atomically({folder / Path(name).name: output.path / name for name in earlier.files})
     captured, names = workshop.captured(), artifact_names(target, list(workshop.spec.methods))
     wanted = json.loads(contract_for(workshop.spec, target, captured).text())

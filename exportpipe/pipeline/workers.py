@@ -56,7 +56,9 @@ class Worker:
                 if not self.connection.poll(self.timeout):
                     self.end()
                     text = f"the worker hung: `{message[0]}` timed out after {self.timeout:g} s"
-                    raise WorkerDiedError(Problem("timeout", text, suggestion="if it is merely slow, raise `--timeout`"))
+                    raise WorkerDiedError(
+                        Problem("timeout", text, suggestion="if it is merely slow, raise `--timeout`")
+                    )
                 result = self.connection.recv()
             except (EOFError, OSError):
                 raise WorkerDiedError(_cause_of_death(message[0], self.end())) from None
@@ -116,7 +118,9 @@ class Server(Worker):
             with suppress(OSError):
                 if said := (self.scratch / "server.log").read_text(errors="replace").strip():
                     text = f"the libraries did not start: {said.splitlines()[-1]}"
-                    raise WorkerDiedError(Problem("worker-crashed", text, suggestion="run `exportpipe doctor`")) from error
+                    raise WorkerDiedError(
+                        Problem("worker-crashed", text, suggestion="run `exportpipe doctor`")
+                    ) from error
             raise
 
     def stop(self) -> None:

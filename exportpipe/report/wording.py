@@ -36,5 +36,7 @@ def problem_lines(problem: Problem, config: str, has_methods: bool) -> list[str]
     if problem.suggestion:
         first, *rest = problem.suggestion.splitlines()
         is_yaml = first.startswith(("dims:", "relations:", "checks:"))
-        lines += [f"Try, in {config}:", *(f"  {line}" for line in (first, *rest))] if is_yaml else [f"Fix: {first}", *rest]
+        lines += (
+            [f"Try, in {config}:", *(f"  {line}" for line in (first, *rest))] if is_yaml else [f"Fix: {first}", *rest]
+        )
     return lines + [f"Replay: {problem.replay}"] * bool(problem.replay)

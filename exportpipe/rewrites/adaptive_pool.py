@@ -47,7 +47,9 @@ def _maximum(x: torch.Tensor, counts: list[Any]) -> tuple[torch.Tensor, torch.Te
 def _rule(axes: int, pool: Callable[[torch.Tensor, list[Any]], Any], *functions: Any) -> Rewrite:
     def apply(input: torch.Tensor, output_size: Any, return_indices: bool = True) -> Any:
         sizes = input.shape[-axes:]
-        counts = [size if count is None else count for size, count in zip(sizes, per_axis(output_size, axes), strict=False)]
+        counts = [
+            size if count is None else count for size, count in zip(sizes, per_axis(output_size, axes), strict=False)
+        ]
         is_mean = pool is average and not varies(*counts) and set(counts) == {1}
         if is_mean or not varies(*sizes, *counts) or len(counts) != axes or not input.is_floating_point():
             return NotImplemented

@@ -23,7 +23,9 @@ Table = dict[Any, Callable[..., Any]]
 
 def built_in_rewrites() -> list[Rewrite]:
     modules = [importlib.import_module(f"{__package__}.{name}") for name, entry in CATALOG.items() if entry.has_rules]
-    return list(dict.fromkeys(rule for module in modules for rule in vars(module).values() if isinstance(rule, Rewrite)))
+    return list(
+        dict.fromkeys(rule for module in modules for rule in vars(module).values() if isinstance(rule, Rewrite))
+    )
 
 
 def rewriter_for(spec: Spec) -> "Rewriter":

@@ -27,7 +27,9 @@ CATALOG = {
     "pool3d": Entry("executorch", "Pools three axes with the 2-D kernels."),
     "complex_numbers": Entry("executorch, onnx", "Computes `stft`, `abs` and `angle` with real numbers."),
     "missing_kernels": Entry("executorch, onnx", "Expresses ops that have no kernel through ones that do."),
-    "size_arithmetic": Entry("executorch, onnx", "Gives `%` and `//` Python's signs; adds missing operators.", False),
+    "size_arithmetic": Entry(
+        "executorch, onnx, pt2", "Gives `%` and `//` Python's signs; adds missing operators.", False
+    ),
     "delegate_limits": Entry("xnnpack", "Keeps a node out of the delegate where it would be mishandled.", False),
     "attention": Entry("xnnpack (speed)", "Attention as two matmuls and a softmax that the delegate takes whole."),
     "patches": Entry("executorch, onnx (speed)", "Turns `unfold` and `fold` without overlap into reshapes."),

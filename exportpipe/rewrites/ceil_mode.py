@@ -13,7 +13,9 @@ from exportpipe.rewrites.rewrite import Rewrite, rewrite
 from exportpipe.rewrites.sizes import per_axis, varies
 
 
-def _overhang(kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]) -> list[int]:
+def _overhang(
+    kernel: Sequence[int], stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
+) -> list[int]:
     """How far a last, partial window may reach past the padding. It must still start inside the input."""
     return [min(s - 1, d * (k - 1) - p) for k, s, p, d in zip(kernel, stride, padding, dilation, strict=True)]
 
@@ -23,7 +25,14 @@ def _padded(x: torch.Tensor, before: Sequence[int], after: Sequence[int], value:
 
 
 def _max_pool(
-    op: str, axes: int, x: torch.Tensor, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
+    op: str,
+    axes: int,
+    x: torch.Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil: bool = False,
 ) -> Any:
     if not ceil or not varies(*x.shape[-axes:]):
         return NotImplemented

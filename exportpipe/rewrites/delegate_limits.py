@@ -13,6 +13,8 @@ def is_mishandled(node: Node) -> bool:
     # It has no empty tensors.
     if not all(always(size >= 1) for value in values if isinstance(value, torch.Tensor) for size in value.shape):
         return True
+    if "pool2d" in op and getattr(values[0], "ndim", 4) != 4:
+        return True
     if op in ("add", "sub") and node.kwargs.get("alpha", 1) != 1:
         return True
     # A copy is dropped inside the delegate, which leaves a partition whose output is its input.

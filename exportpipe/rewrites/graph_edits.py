@@ -16,7 +16,9 @@ def insert(before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
     node.meta = {key: before.meta[key] for key in ("stack_trace", "nn_module_stack", "custom") if key in before.meta}
     values, options = map_arg((args, kwargs), lambda source: source.meta["val"])
     tensors = (n.meta.get("val") for n in before.graph.find_nodes(op="placeholder"))
-    with next((t.fake_mode for t in pytree.tree_leaves(values) + [*tensors] if isinstance(t, torch.Tensor)), nullcontext()):  # type: ignore[attr-defined]
+    with next(
+        (t.fake_mode for t in pytree.tree_leaves(values) + [*tensors] if isinstance(t, torch.Tensor)), nullcontext()
+    ):  # type: ignore[attr-defined]
         node.meta["val"] = target(*values, **options)
     return node
 

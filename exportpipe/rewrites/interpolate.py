@@ -4,7 +4,6 @@ Torch fixes a scale that comes from the input to the example's, and backends rou
 own ways, so that at some sizes they pick a neighbouring element.
 """
 
-
 from typing import Any
 
 import torch
@@ -86,7 +85,9 @@ def _resample(x: torch.Tensor, axis: int, count: Any, scale: Any, mode: str, cor
             step = torch.where(unchanged, 1.0, torch.where(number(count) == number(2 * size), 0.5, step))
         return take((position + 0.5 * (mode == "nearest-exact")) * step)
     if antialias:
-        return (x.transpose(axis, -1) @ _filter(position, step, size, mode).to(x.dtype).T).transpose(axis, -1).contiguous()
+        return (
+            (x.transpose(axis, -1) @ _filter(position, step, size, mode).to(x.dtype).T).transpose(axis, -1).contiguous()
+        )
     source = position * step if corners else (position + 0.5) * step - 0.5
     if mode in _LINEAR:
         source = torch.where(unchanged, position, source.clamp(min=0))

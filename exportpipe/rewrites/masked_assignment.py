@@ -23,7 +23,11 @@ def put(x: torch.Tensor, indices: list[Any], values: torch.Tensor, accumulate: b
         hits = values.ndim - trailing - 1
         rows = torch.cat([values, values.new_zeros(*values.shape[:hits], 1, *values.shape[hits + 1 :])], hits)
         number = (mask.flatten().long().cumsum(0) - 1).clamp(min=0)
-        number = number * 0 if always(values.shape[hits] == 1) else number.clamp(max=torch.sym_max(values.shape[hits] - 1, 0))
+        number = (
+            number * 0
+            if always(values.shape[hits] == 1)
+            else number.clamp(max=torch.sym_max(values.shape[hits] - 1, 0))
+        )
         values = rows.index_select(hits, number).unflatten(hits, mask.shape)
     return torch.where(spread, x + values if accumulate else values, x)
 

@@ -1,20 +1,23 @@
-"""Ops that a runtime has no kernel for, in terms of ops that it has."""
+"""Ops that a runtime has no kernel for, or a faulty one, in terms of ops that it has."""
 
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from exportpipe._upstream.names import aten
+from exportpipe._upstream.names import assume, aten, scan_op
 from exportpipe.rewrites.rewrite import rewrite
-from exportpipe.rewrites.sizes import extent
+from exportpipe.rewrites.sizes import extent, per_axis, varies
 
 # Up to this length, comparing all pairs is cheap enough, and orders ties as eager does.
 _PAIRWISE_LIMIT = 2048
+_BOTH = ["executorch", "onnx"]
 
 
 def stable_order(x: torch.Tensor, descending: bool = False) -> torch.Tensor:
     """A stable argsort of the last axis, by counting the elements that come before each. NaN counts as infinity."""
-    x = x.nan_to_num(torch.inf, torch.inf, -torch.inf) if x.is_floating_point() else x.long()
+    x = torch.where(x.isnan(), torch.inf, x) if x.is_floating_point() else x.long()
     position = torch.arange(x.shape[-1], device=x.device)
     ours, theirs = x.unsqueeze(-1), x.unsqueeze(-2)
     before = (theirs > ours if descending else theirs < ours) | ((theirs == ours) & (position < position.unsqueeze(1)))
@@ -32,7 +35,147 @@ def sort(x: torch.Tensor, dim: int = -1, descending: bool = False) -> Any:
     return x.gather(dim, order), order
 
 
-@rewrite(aten("sort.stable"), backends=["executorch", "onnx"])
+@rewrite(aten("sort.stable"), backends=_BOTH)
 def stable_sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
     is_exact = not stable or (x.ndim > 0 and extent(x.shape[dim])[1] <= _PAIRWISE_LIMIT)
     return sort.function(x, dim, descending) if is_exact else NotImplemented
+
+
+@rewrite(aten("median.dim"), backends=_BOTH)
+def median(x: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
+    if x.ndim == 0:
+        return NotImplemented
+    middle = [part.narrow(dim, (x.shape[dim] - 1) // 2, 1) for part in sort.function(x, dim)]
+    return tuple(part.clone() if keepdim else part.squeeze(dim).clone() for part in middle)
+
+
+@rewrite(aten("median"), backends=_BOTH)
+def overall_median(x: torch.Tensor) -> Any:
+    return median.function(x.flatten(), 0)[0]
+
+
+def _running(x: torch.Tensor, dim: int, combine: Callable[..., torch.Tensor], first: torch.Tensor) -> torch.Tensor:
+    def step(so_far: torch.Tensor, item: torch.Tensor) -> list[torch.Tensor]:
+        return [combined := combine(so_far, item), combined.clone()]
+
+    return scan_op(step, [first], [x.movedim(dim, 0).contiguous()], ())[1].movedim(0, dim).contiguous()  # type: ignore[no-any-return]
+
+
+@rewrite(aten("cumprod"), backends=_BOTH)
+def cumprod(x: torch.Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+    if x.ndim == 0 or dtype or not x.is_floating_point():
+        return NotImplemented
+    return _running(x, dim, torch.mul, x.new_ones(x.select(dim, 0).shape))
+
+
+@rewrite(aten("cummax"), backends=["executorch"])
+def cummax(x: torch.Tensor, dim: int) -> Any:
+    lowest, places = (-x).cummin(dim)
+    return -lowest, places
+
+
+@rewrite(aten("cummax"), backends=["onnx"])
+def cummax_by_scan(x: torch.Tensor, dim: int) -> Any:
+    if x.ndim == 0:
+        return NotImplemented
+    best = _running(x, dim, torch.maximum, x.select(dim, 0).clone(memory_format=torch.contiguous_format))
+    position = torch.arange(x.shape[dim], device=x.device).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    reached = torch.where(x == best, position, 0)
+    return best, _running(reached, dim, torch.maximum, reached.new_zeros(reached.select(dim, 0).shape))
+
+
+@rewrite(aten("bincount"), backends=["executorch"])
+def bincount(x: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0) -> Any:
+    count: Any = torch.cat([x.long() + 1, x.new_full((1,), minlength, dtype=torch.int64)]).max().item()
+    assume(count >= 0)
+    weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
+    return weights.new_zeros(count).scatter_add(0, x.long(), weights)
+
+
+def _runs(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """For a flat tensor: the value of each run of equal elements, each element's run, and the runs' lengths."""
+    position = torch.arange(x.shape[0], device=x.device)
+    starts = (position == 0) | (x != x.index_select(0, (position - 1).clamp(min=0)))
+    run, first = starts.long().cumsum(0) - 1, starts.nonzero()[:, 0]
+    return x.index_select(0, first), run, torch.zeros_like(first).scatter_add(0, run, torch.ones_like(run))
+
+
+@rewrite(aten("unique_consecutive"), backends=_BOTH)
+def unique_consecutive(x: torch.Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> Any:
+    if dim is not None:
+        return NotImplemented
+    values, run, lengths = _runs(x.flatten())
+    return values, run.reshape(x.shape) if inverse else run.new_zeros(0), lengths if counts else run.new_zeros(0)
+
+
+@rewrite(aten("_unique2"), backends=["executorch"])
+def unique(x: torch.Tensor, ascending: bool = True, inverse: bool = False, counts: bool = False) -> Any:
+    ordered, order = sort.function(x.flatten())
+    values, run, lengths = _runs(ordered)
+    places = torch.zeros_like(run).scatter(0, order, run).reshape(x.shape)
+    return values, places if inverse or counts else run.new_zeros(0), lengths if counts else run.new_zeros(0)
+
+
+@rewrite(aten("masked_select"), backends=["onnx"])
+def masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
+    x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
+    return x.flatten().index_select(0, mask.flatten().nonzero()[:, 0])
+
+
+@rewrite(aten("scatter_reduce.two"), backends=["executorch"])
+def scatter_reduce(
+    x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, reduce: str, *, include_self: bool = True
+) -> Any:
+    if x.ndim != index.ndim or x.ndim == 0 or reduce == "prod" or not x.is_floating_point():
+        return NotImplemented
+    src = src[tuple(slice(size) for size in index.shape)]
+    hits = torch.zeros_like(x).scatter_add(dim, index, torch.ones_like(src))
+    if reduce in ("sum", "mean"):
+        total = (x if include_self else torch.zeros_like(x)).scatter_add(dim, index, src)
+        reduced = total if reduce == "sum" else total / (hits + include_self).clamp(min=1)
+    else:
+        # Every source against every slot of the axis.
+        sign, dim = 1 if reduce == "amax" else -1, dim % x.ndim
+        slots = torch.arange(x.shape[dim], device=x.device).reshape(-1, *[1] * (x.ndim - dim))
+        best = torch.where(index.unsqueeze(dim) == slots, sign * src.unsqueeze(dim), -torch.inf).amax(dim + 1)
+        reduced = sign * (torch.maximum(best, sign * x) if include_self else best)
+    return torch.where(hits > 0, reduced, x)
+
+
+@rewrite(aten("remainder.Scalar"), aten("remainder.Tensor"), backends=_BOTH)
+def integer_remainder(x: torch.Tensor, divisor: Any) -> Any:
+    """ExecuTorch's has C's sign, and the ONNX exporter's takes no size as a divisor."""
+    if x.is_floating_point() and not varies(divisor):
+        return NotImplemented
+    if isinstance(divisor, float) or (isinstance(divisor, torch.Tensor) and divisor.is_floating_point()):
+        return NotImplemented
+    return x - torch.div(x, divisor, rounding_mode="floor") * divisor
+
+
+@rewrite(aten("split_with_sizes"), backends=["onnx"])
+def split_with_sizes(x: torch.Tensor, sizes: list[Any], dim: int = 0) -> Any:
+    if not varies(*sizes):
+        return NotImplemented
+    return [x.narrow(dim, start, size) for start, size in zip(itertools.accumulate([0, *sizes]), sizes, strict=False)]
+
+
+@rewrite(aten("split.Tensor"), backends=["onnx"])
+def split(x: torch.Tensor, size: Any, dim: int = 0) -> Any:
+    if not varies(size, x.shape[dim]):
+        return NotImplemented
+    whole = max(int((x.shape[dim] + size - 1) // size), 1) - 1
+    return split_with_sizes.function(x, [size] * whole + [x.shape[dim] - size * whole], dim)
+
+
+@rewrite(aten("chunk"), backends=["onnx"])
+def chunk(x: torch.Tensor, count: int, dim: int = 0) -> Any:
+    return x.split((x.shape[dim] + count - 1) // count, dim) if varies(x.shape[dim]) else NotImplemented
+
+
+@rewrite(aten("roll"), backends=_BOTH)
+def roll(x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
+    if not dims or not varies(*shifts):
+        return NotImplemented
+    for shift, dim in zip(per_axis(shifts, len(dims)), dims, strict=True):
+        x = x.index_select(dim, (torch.arange(x.shape[dim], device=x.device) - shift) % x.shape[dim])
+    return x

@@ -26,7 +26,9 @@ def _in_two_steps(x: torch.Tensor, pool: Callable[..., Any], options: list[Any],
 
 
 @rewrite(aten("max_pool3d_with_indices"), backends=["executorch"])
-def maximum(x: torch.Tensor, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False) -> Any:
+def maximum(
+    x: torch.Tensor, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
+) -> Any:
     def pool(planes: torch.Tensor, *options: Any) -> Any:
         return aten("max_pool2d_with_indices")(planes, *options, ceil)
 

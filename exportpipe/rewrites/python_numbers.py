@@ -6,8 +6,9 @@ code in which these calls go through `call_symbolically`. The files on disk are 
 
 import ast
 import builtins
+import gc
 import math
-import sys
+import os
 import tokenize
 import warnings
 from collections.abc import Callable, Iterator
@@ -81,7 +82,8 @@ class PythonNumbers:
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
-        self.files = {file for file, _ in _loaded_files() if is_user_file(file)} if enabled else set()
+        self.functions = _functions() if enabled else []
+        self.files = set(filter(is_user_file, {function.__code__.co_filename for function in self.functions}))
 
     @contextmanager
     def symbolic(self, env: AuditedShapeEnv, served: list[Repair]) -> Iterator[None]:
@@ -95,36 +97,25 @@ class PythonNumbers:
         env.on_specialization = self._note if self.enabled else None
         with ExitStack() as stack:
             vars(builtins)[_HOOK] = hook
-            for file, module in _loaded_files():
-                for function in _functions_in(vars(module), file, set()) if file in self.files else ():
-                    if code := _rewritten(file).get((function.__code__.co_qualname, function.__code__.co_firstlineno)):
-                        stack.callback(setattr, function, "__code__", function.__code__)
-                        function.__code__ = code
+            for function in (function for function in self.functions if function.__code__.co_filename in self.files):
+                if code := _rewritten(function.__code__.co_filename).get(_identity(function.__code__)):
+                    stack.callback(setattr, function, "__code__", function.__code__)
+                    function.__code__ = code
             yield
 
     def _note(self, frame: FrameType) -> None:
-        if not _NAMES.isdisjoint(frame.f_code.co_names) and (is_model_code(frame) or "/torch/nn/" in frame.f_code.co_filename):
+        if not _NAMES.isdisjoint(frame.f_code.co_names) and (
+            is_model_code(frame) or "/torch/nn/" in frame.f_code.co_filename
+        ):
+            if frame.f_code.co_filename not in self.files:
+                gc.unfreeze()
+                self.functions = _functions()
             self.files.add(frame.f_code.co_filename)
 
 
-def _loaded_files() -> list[tuple[str, Any]]:
-    files = ((getattr(module, "__dict__", {}).get("__file__"), module) for module in list(sys.modules.values()))
-    return [(file, module) for file, module in files if isinstance(file, str) and file.endswith(".py")]
-
-
-def _functions_in(members: Any, file: str, seen: set[int]) -> Iterator[FunctionType]:
-    for value in list(members.values()):
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if type(value) is FunctionType:
-            if value.__code__.co_filename == file:
-                yield value
-            yield from _functions_in({"": getattr(value, "__wrapped__", None)}, file, seen)
-        elif type(value) in (staticmethod, classmethod, property):
-            yield from _functions_in({"": getattr(value, "__func__", None) or value.fget}, file, seen)
-        elif issubclass(type(value), type) and getattr(sys.modules.get(value.__module__), "__file__", None) == file:
-            yield from _functions_in(vars(value), file, seen)
+def _functions() -> list[FunctionType]:
+    """Those made since the libraries were imported and frozen, unless a library's are needed too."""
+    return [value for value in gc.get_objects() if type(value) is FunctionType]
 
 
 class _ThroughHook(ast.NodeTransformer):
@@ -142,15 +133,22 @@ class _ThroughHook(ast.NodeTransformer):
         return node
 
 
+def _identity(code: CodeType) -> Any:
+    return code.co_qualname, code.co_firstlineno, code.co_varnames, code.co_freevars
+
+
 @cache
-def _rewritten(file: str) -> dict[tuple[str, int], CodeType]:
+def _rewritten(file: str) -> dict[Any, CodeType | None]:
+    if not os.path.isfile(file) or not file.endswith(".py"):
+        return {}
     # A library that asks `isinstance(n, int)` does so to tell a trace from eager, and is left to it.
     names = _NAMES if is_user_file(file) else _NAMES - {"isinstance"}
     with tokenize.open(file) as source, warnings.catch_warnings(action="ignore"):
         pending = [compile(_ThroughHook(names).visit(ast.parse(source.read())), file, "exec", dont_inherit=True)]
-    codes = {}
+    codes: dict[Any, CodeType | None] = {}
     while pending:
         code = pending.pop()
-        codes[code.co_qualname, code.co_firstlineno] = code
+        # Two lambdas on one line cannot be told apart, and are both left alone.
+        codes[_identity(code)] = None if _identity(code) in codes else code
         pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     return codes

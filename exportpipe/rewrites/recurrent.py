@@ -95,7 +95,9 @@ def _as_scan(kind: str) -> Rewrite:
         dropout, training, both, batch_first = options
         if not varies(x.shape[int(batch_first)]) or (dropout and training):
             return NotImplemented
-        output, *finals = run_layers(kind, x.transpose(0, 1) if batch_first else x, initial, weights, biased, layers, both)
+        output, *finals = run_layers(
+            kind, x.transpose(0, 1) if batch_first else x, initial, weights, biased, layers, both
+        )
         return output.transpose(0, 1) if batch_first else output, *finals
 
     return rewrite(aten(f"{kind}.input"), backends=["executorch", "onnx", "aoti", "tensorrt", "branches"])(lower)

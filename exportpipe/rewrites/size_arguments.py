@@ -19,7 +19,11 @@ def pad_value(input: torch.Tensor, pad: Any, mode: str = "constant", value: Any 
 
 @rewrite(F.one_hot)
 def one_hot(input: torch.Tensor, num_classes: Any = -1) -> Any:
-    return (input.unsqueeze(-1) == torch.arange(num_classes, device=input.device)).long() if varies(num_classes) else NotImplemented
+    return (
+        (input.unsqueeze(-1) == torch.arange(num_classes, device=input.device)).long()
+        if varies(num_classes)
+        else NotImplemented
+    )
 
 
 @rewrite(torch.linspace)
@@ -29,6 +33,13 @@ def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, device: Any
     position = torch.arange(steps, device=device).double()
     share = position / torch.scalar_tensor(steps - 1, dtype=torch.float64, device=device).clamp(min=1)
     return (share * (end - start) + start).to(dtype or torch.get_default_dtype())
+
+
+@rewrite(torch.arange)
+def arange(*ends: Any, **options: Any) -> Any:
+    if not any(isinstance(end, torch.Tensor) for end in ends):
+        return NotImplemented
+    return torch.arange(*(end.item() if isinstance(end, torch.Tensor) else end for end in ends), **options)
 
 
 @rewrite(torch.Tensor.unfold)
@@ -42,8 +53,13 @@ def windows(input: torch.Tensor, dimension: int, size: Any, step: Any) -> Any:
 
 
 def _pool(function: Any, axes: int, reduce: Any) -> Rewrite:
-    def pool(input: torch.Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, *rest: Any, **options: Any) -> Any:
-        kernel, strides = per_axis(kernel_size, axes), per_axis(stride or kernel_size if not varies(stride) else stride, axes)
+    def pool(
+        input: torch.Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, *rest: Any, **options: Any
+    ) -> Any:
+        kernel, strides = (
+            per_axis(kernel_size, axes),
+            per_axis(stride or kernel_size if not varies(stride) else stride, axes),
+        )
         defaults = {"dilation": 1, "count_include_pad": True}
         is_plain = not rest and all(value == defaults.get(name, 0) or value is None for name, value in options.items())
         if not varies(*kernel, *strides) or not is_plain or per_axis(padding, axes) != [0] * axes:
@@ -52,7 +68,10 @@ def _pool(function: Any, axes: int, reduce: Any) -> Rewrite:
             if always(size == input.shape[axis]):
                 input = reduce(input, axis, keepdim=True)
             else:
-                input = reduce(windows.function(input, axis, size, step) if varies(size, step) else input.unfold(axis, size, step), -1)
+                input = reduce(
+                    windows.function(input, axis, size, step) if varies(size, step) else input.unfold(axis, size, step),
+                    -1,
+                )
         return input
 
     return rewrite(function)(pool)

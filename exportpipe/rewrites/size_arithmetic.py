@@ -1,4 +1,4 @@
-"""ExecuTorch computes `%` on sizes with C's sign, and lacks several of Python's operators."""
+"""ExecuTorch computes `%` on sizes with C's sign, and both it and the `.pt2` format lack some operators."""
 
 import math
 import operator
@@ -34,7 +34,16 @@ def _power(call: Call, base: Any, exponent: Any) -> Node:
     return call(aten("_local_scalar_dense"), call(aten("pow.Tensor_Tensor"), *operands))
 
 
-_REPLACEMENTS: dict[Any, Callable[..., Node | None]] = {
+def _rounded(sign: int, call: Call, number: Any) -> Node:
+    """Towards zero, and one further where that fell short."""
+    whole = call(math.trunc, number)
+    is_short = call(operator.gt if sign > 0 else operator.lt, number, whole)
+    return call(torch.sym_ite, is_short, call(operator.add, whole, sign), whole)
+
+
+Replacements = dict[Any, Callable[..., Node | None]]
+FOR_PT2: Replacements = {math.ceil: partial(_rounded, 1), math.floor: partial(_rounded, -1)}
+FOR_EXECUTORCH: Replacements = {
     operator.mod: _modulo,
     operator.pow: _power,
     SYM_SQRT: lambda call, a: _power(call, a, 0.5),
@@ -46,9 +55,9 @@ _REPLACEMENTS: dict[Any, Callable[..., Node | None]] = {
 }
 
 
-def apply(program: ExportedProgram) -> Iterator[Node]:
+def apply(program: ExportedProgram, replacements: Replacements) -> Iterator[Node]:
     for node in all_nodes(program):
-        if node.target in _REPLACEMENTS and (new := _REPLACEMENTS[node.target](partial(insert, node), *node.args)):
+        if node.target in replacements and (new := replacements[node.target](partial(insert, node), *node.args)):
             new.meta["val"] = node.meta["val"]
             node.replace_all_uses_with(new)
             yield node

@@ -66,7 +66,11 @@ def _idle_source(node: Node) -> Node | None:
         return None
     if node.target in _IDLE_AT_SAME_SHAPE:
         same_rank = before.ndim == after.ndim
-        return source if same_rank and all(always(a == b) for a, b in zip(before.shape, after.shape, strict=True)) else None
+        return (
+            source
+            if same_rank and all(always(a == b) for a, b in zip(before.shape, after.shape, strict=True))
+            else None
+        )
     if node.target is aten("permute"):
         return source if [axis % after.ndim for axis in node.args[1]] == list(range(after.ndim)) else None  # type: ignore[operator, union-attr]
     is_same_type = node.target is aten("_to_copy") and before.dtype == after.dtype

@@ -23,7 +23,9 @@ def as_flat_tensor(inputs: Mapping[str, Any], declared: InputContract, dtype: to
         except (TypeError, ValueError, RuntimeError):
             raise ContractError(f"{declared.name} is a {type(value).__name__}, not a tensor") from None
     if value.dtype is not dtype:
-        raise ContractError(f"{declared.name} has dtype {str(value.dtype).removeprefix('torch.')}, not {declared.dtype}")
+        raise ContractError(
+            f"{declared.name} has dtype {str(value.dtype).removeprefix('torch.')}, not {declared.dtype}"
+        )
     if declared.int and value.ndim:
         raise ContractError(f"{declared.name} has shape {list(value.shape)}, but is an int")
     # With an axis of size 1, `is_contiguous` accepts strides that ExecuTorch reads as channels-last.

@@ -54,7 +54,9 @@ class LoadedMethod:
         for index, declared in enumerate(self.contract.inputs):
             if declared.range and self._check_values and 0 not in sizes[index]:
                 # Rounded as the values are, or 0.1 in float32 would exceed a bound of 0.1.
-                low, high = torch.tensor([end.evaluate(dims) for end in declared.ends], dtype=self._dtypes[index]).tolist()
+                low, high = torch.tensor(
+                    [end.evaluate(dims) for end in declared.ends], dtype=self._dtypes[index]
+                ).tolist()
                 ranges.append((index, low, high))
         return ranges
 

@@ -45,7 +45,9 @@ def compare_outputs(
     for index, (ours, (name, theirs)) in enumerate(zip(actual, expected.items(), strict=True)):
         ours, usual = torch.as_tensor(ours), usual_scales[index] if index < len(usual_scales) else 0.0
         if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
-            outcomes.append(Outcome(fault=Fault("wrong-shape", f"`{name}` is {_kind(ours)}; eager's is {_kind(theirs)}")))
+            outcomes.append(
+                Outcome(fault=Fault("wrong-shape", f"`{name}` is {_kind(ours)}; eager's is {_kind(theirs)}"))
+            )
         elif not theirs.is_floating_point() and not theirs.is_complex():
             outcomes.append(_exact(name, ours, theirs))
         elif tolerance.min_sqnr is None:
@@ -53,7 +55,9 @@ def compare_outputs(
         else:
             outcomes.append(_by_sqnr(name, ours, theirs, tolerance.min_sqnr, padding_masks))
     return Outcome(
-        fault=next((replace(o.fault, output=name) for o, name in zip(outcomes, expected, strict=True) if o.fault), None),
+        fault=next(
+            (replace(o.fault, output=name) for o, name in zip(outcomes, expected, strict=True) if o.fault), None
+        ),
         max_abs_error=max((o.max_abs_error for o in outcomes if o.max_abs_error is not None), default=None),
         tolerance_used=max((o.tolerance_used for o in outcomes if o.tolerance_used is not None), default=None),
         sqnr=min((o.sqnr for o in outcomes if o.sqnr is not None), default=None),
@@ -94,7 +98,9 @@ def _close(name: str, ours: torch.Tensor, theirs: torch.Tensor, tolerance: Toler
     return Outcome((), Fault("wrong-result", text, f"`atol: {needed * 1.06:.2g}` would pass, {remark}"), worst, used)
 
 
-def _by_sqnr(name: str, ours: torch.Tensor, theirs: torch.Tensor, least: float, masks: Sequence[torch.Tensor]) -> Outcome:
+def _by_sqnr(
+    name: str, ours: torch.Tensor, theirs: torch.Tensor, least: float, masks: Sequence[torch.Tensor]
+) -> Outcome:
     if mask := [mask for mask in masks if mask.shape == theirs.shape[: mask.ndim]][:1]:
         ours, theirs = ours[mask[0].bool()], theirs[mask[0].bool()]
     # Mask values would drown the signal, so they must simply match.

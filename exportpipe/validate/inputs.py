@@ -42,8 +42,12 @@ class Inputs:
         flat = [generate(flat_name(path), leaf, sample.dims, sample.values) for path, leaf in self.entry.leaves]
         if sample.values == "like_data":
             real = self.data[seed % len(self.data)][1]
-            is_free = [not declared.int and not any(e.names for e in declared.ends) for declared in self.contract.inputs]
-            return [_fitted(a, b.shape) if free and a.numel() else b for a, b, free in zip(real, flat, is_free, strict=True)]
+            is_free = [
+                not declared.int and not any(e.names for e in declared.ends) for declared in self.contract.inputs
+            ]
+            return [
+                _fitted(a, b.shape) if free and a.numel() else b for a, b, free in zip(real, flat, is_free, strict=True)
+            ]
         if (source := self.method.samples) is None:
             return flat
         with blamed("samples", f"`{source.text}` failed at {describe(sample.dims)}", source.location, dims=sample.dims):
@@ -81,7 +85,9 @@ class Inputs:
         names = list(dict.fromkeys(str(path[0]) for path, _ in self.entry.leaves))
         if not isinstance(given, Mapping):
             values = given if isinstance(given, tuple | list) else [given]
-            given = dict(zip(self.entry.inputs if len(values) == len(self.entry.inputs) else names, values, strict=True))
+            given = dict(
+                zip(self.entry.inputs if len(values) == len(self.entry.inputs) else names, values, strict=True)
+            )
         if unknown := given.keys() - {*self.entry.inputs, *(declared.name for declared in self.contract.inputs)}:
             raise ContractError(f"`{min(unknown)}` is no input; the inputs are {', '.join(names)}")
         flat = []
@@ -113,7 +119,9 @@ def _read_examples(source: Reference) -> Iterator[Any]:
         yield from resolve(source)()
         return
     path = source.folder / text
-    files = [path] if path.exists() else [source.folder / name for name in sorted(glob.glob(text, root_dir=source.folder))]
+    files = (
+        [path] if path.exists() else [source.folder / name for name in sorted(glob.glob(text, root_dir=source.folder))]
+    )
     for file in sorted(p for p in Path(path).iterdir() if p.suffix in _DATA_SUFFIXES) if path.is_dir() else files:
         content = read_tensors(file)
         yield from content if isinstance(content, list) else [content]

@@ -115,7 +115,9 @@ class Oracle:
             self.call(sample, flat)
         if watcher.location is None:
             message = "the model is random, or keeps state outside its buffers: two equal calls in eval mode differ"
-            return Problem("model-random", message, suggestion="keep state with `register_buffer`; pass noise as an input")
+            return Problem(
+                "model-random", message, suggestion="keep state with `register_buffer`; pass noise as an input"
+            )
         message = "the model is random even in eval mode: two equal calls differ, so no artifact can match it"
         advice = "pass the noise as an input, or make this call depend on `self.training`"
         return Problem("model-random", message, watcher.location, suggestion=advice)

@@ -40,7 +40,9 @@ class ExecuTorch(Backend):
         program = Runtime.get().load_program(next(iter(paths.values())))
         # Loading a method sets its state, so all are loaded before any runs.
         methods = {name: program.load_method(name) for name in paths}
-        return {name: lambda flat, m=method, keep_alive=program: m.execute(list(flat)) for name, method in methods.items()}
+        return {
+            name: lambda flat, m=method, keep_alive=program: m.execute(list(flat)) for name, method in methods.items()
+        }
 
     @classmethod
     def read_contract(cls, path: Path) -> str | None:

@@ -13,6 +13,7 @@ from exportpipe._upstream import edge, programs
 from exportpipe._upstream.exporting import env_of
 from exportpipe._upstream.names import pytree
 from exportpipe._upstream.pass_speed import faster_passes
+from exportpipe._upstream.scan_emission import scans_resize_their_tensors
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.backends.base import Block, Built, Lowering
 from exportpipe.backends.executorch.backend import CONTRACT_METHOD
@@ -24,14 +25,21 @@ from exportpipe.shapes.expr import const
 def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
     delegate = delegate_for(options, job)
     prepared = {name: prepare(name, job, delegate) for name in job.programs}
-    with edge.every_tensor_contiguous(), edge.data_sizes_keep_their_facts(), faster_passes():
+    with (
+        edge.every_tensor_contiguous(),
+        edge.data_sizes_keep_their_facts(),
+        scans_resize_their_tensors(),
+        faster_passes(),
+    ):
         manager = edge.to_edge(prepared, {CONTRACT_METHOD: job.contract.text()})
         manager = delegate.take(manager)
         for name in prepared:
             _start_from_the_models_state(manager.exported_program(name), job.contract.state)
         shared = len(prepared) > 1 and bool(job.contract.state)
         planning = MemoryPlanningPass(alloc_graph_input=True, share_mutable_buffers=shared)
-        final = manager.to_executorch(ExecutorchBackendConfig(memory_planning_pass=planning, emit_mutable_buffer_names=shared))
+        final = manager.to_executorch(
+            ExecutorchBackendConfig(memory_planning_pass=planning, emit_mutable_buffer_names=shared)
+        )
     with next(iter(job.paths.values())).open("wb") as file:
         final.write_to_file(file)
     built = _read_back(edge.serialized_program(final), prepared)
@@ -71,6 +79,8 @@ def _read_back(program: Any, methods: Mapping[str, Any]) -> Built:
     built.details = {
         "kernels": sorted(outside),
         "delegate_partitions": partitions,
-        "ops_outside_delegate": {name: n for name, n in outside.most_common() if name.endswith("out") or "copy" in name},
+        "ops_outside_delegate": {
+            name: n for name, n in outside.most_common() if name.endswith("out") or "copy" in name
+        },
     }
     return built

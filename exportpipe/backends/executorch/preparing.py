@@ -14,7 +14,6 @@ from exportpipe._upstream.names import OpOverload, pytree
 from exportpipe.backends.base import Lowering
 from exportpipe.backends.executorch.delegates import Delegate
 from exportpipe.capture.diagnosis import unbounded
-from exportpipe.capture.findings import Repair
 from exportpipe.capture.locations import from_stack_trace
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.rewrites import constant_folding, linear, size_arithmetic, views
@@ -34,12 +33,14 @@ def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
         stranded = [
             node
             for node in programs.all_nodes(program)
-            if isinstance(node.target, OpOverload) and not edge.has_kernel(node.target, kernels) and not delegate.runs(node)
+            if isinstance(node.target, OpOverload)
+            and not edge.has_kernel(node.target, kernels)
+            and not delegate.runs(node)
         ]
         remedies = {n.target: everything.get(n.target) or programs.known_decomposition(n.target) for n in stranded}
         if not job.rewriter.allows("missing_kernels") or not any(f and op not in usual for op, f in remedies.items()):
             break
-        job.repairs += [Repair("missing_kernels", _line(n)) for n in stranded if remedies[n.target] and n.target not in everything]
+        job.note("missing_kernels", (n for n in stranded if remedies[n.target] and n.target not in everything))
         usual |= {op: function for op, function in remedies.items() if function}
     if stranded:
         advice = "decompose the op with a rewrite of your own; see docs/extending.md"
@@ -50,14 +51,18 @@ def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
 
     def weights() -> dict[Node, torch.Tensor]:
         stored = programs.stored(program).items()
-        return {node: programs.value_of(program, spec) for node, spec in stored if spec.target not in job.contract.state}
+        return {
+            node: programs.value_of(program, spec) for node, spec in stored if spec.target not in job.contract.state
+        }
 
     def run(name: str, edit: Callable[[], Iterable[Node]], is_optimization: bool = True) -> None:
         if job.rewriter.allows(name) and (job.optimize or not is_optimization):
-            job.repairs += [Repair(name, _line(node), is_optimization) for node in edit()]
+            job.note(name, edit(), is_optimization)
             programs.tidy(program)
 
-    run("size_arithmetic", lambda: size_arithmetic.apply(program), is_optimization=False)
+    run(
+        "size_arithmetic", lambda: size_arithmetic.apply(program, size_arithmetic.FOR_EXECUTORCH), is_optimization=False
+    )
     run("views", lambda: views.apply(program))
     run("constant_folding", lambda: constant_folding.apply(program, weights()))
     if delegate.name == "xnnpack":

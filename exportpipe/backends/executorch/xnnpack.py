@@ -8,8 +8,6 @@ from torch.fx import Node
 
 from exportpipe._upstream.names import aten
 from exportpipe.backends.executorch.delegates import Delegate
-from exportpipe.capture.findings import Repair
-from exportpipe.capture.locations import from_stack_trace
 from exportpipe.rewrites.delegate_limits import is_mishandled
 
 
@@ -48,7 +46,7 @@ class Xnnpack(Delegate):
             if not accepts(node, program):
                 return False
             if mishandled := is_mishandled(node):
-                self.job.repairs.append(Repair("delegate_limits", from_stack_trace(node.stack_trace)))
+                self.job.note("delegate_limits", [node])
             return not mishandled
 
         return check

@@ -8,10 +8,9 @@ import torch
 from onnxscript import opset18 as op
 from torch.export import ExportedProgram
 
+from exportpipe._upstream.names import SYM_SQRT
 from exportpipe._upstream.programs import all_nodes
 from exportpipe.backends.base import Lowering
-from exportpipe.capture.findings import Repair
-from exportpipe.capture.locations import from_stack_trace
 from exportpipe.rewrites.graph_edits import value
 from exportpipe.rewrites.sizes import always
 
@@ -26,9 +25,10 @@ def translations(program: ExportedProgram, job: Lowering) -> dict[Any, Callable[
         return {}
     divisions = [node for node in all_nodes(program) if node.target is operator.floordiv]
     signed = [node for node in divisions if not all(always(value(operand) >= 0) for operand in node.args)]
-    job.repairs += [Repair("size_arithmetic", from_stack_trace(node.stack_trace)) for node in signed]
+    job.note("size_arithmetic", signed)
     return {
         operator.floordiv: _floor_divide,
         torch.sym_int: lambda self: op.Cast(self, to=7),
+        SYM_SQRT: lambda self: op.Sqrt(op.Cast(self, to=1)),
         torch.sym_ite: lambda test, a, b: op.Where(test, a, b),
     }
