@@ -83,7 +83,7 @@ class Project:
         return next(iter(targets)).problems[0]
 
     def start(self, *arguments, env=None, **options):
-        path = os.pathsep.join(filter(None, [PLUGIN, (env or {}).get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [PLUGIN, (env or {}).get("PYTHONPATH"), os.environ.get("PYTHONPATH")]))
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "exportpipe", *map(str, arguments)],
             cwd=self.folder,
