@@ -14,3 +14,5 @@ backends:
   pt2: {}
   executorch: {}
   onnx: {}
+  executorch_int8: {type: executorch, quantize: dynamic_int8}
+  onnx_int8: {type: onnx, quantize: dynamic_int8}

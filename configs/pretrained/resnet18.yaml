@@ -11,7 +11,10 @@ dims:
 inputs:
   x: {shape: [batch, 3, height, width]}
 outputs: {logits: 0}
+data: models/photos.py:crops
 backends:
   pt2: {}
   executorch: {}
   onnx: {}
+  executorch_int8: {type: executorch, quantize: static_int8}
+  onnx_int8: {type: onnx, quantize: static_int8}

@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from executorch.exir import EdgeCompileConfig, EdgeProgramManager, pass_base, tensor
 from executorch.exir.dialects._ops import ops
+from executorch.exir.inplace_aliasing import is_inplace_node
+from executorch.exir.passes import replace_view_copy_with_view_pass
 from executorch.exir.program import _program
 from executorch.exir.tracer import _default_decomposition_table
 from torch._export.passes.replace_view_ops_with_view_copy_ops_pass import get_view_copy_of_view_op
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 from torch.fx.passes.infra.pass_base import PassResult
 
 from exportpipe._upstream.names import ASSERTIONS, OpOverload, pytree
@@ -111,6 +113,24 @@ def _has_data_sizes(meta: Mapping[str, Any], args: Any) -> bool:
     values = [value.data for value in pytree.tree_leaves(args) if isinstance(value, pass_base.ProxyValue)]
     sized = [value for value in pytree.tree_leaves(values) if isinstance(value, torch.Tensor | torch.SymInt)]
     return "val" in meta and (bool(meta.get("unbacked_bindings")) or has_free_unbacked_symbols(sized))
+
+
+@contextmanager
+def views_alias_only_where_sizes_agree() -> Iterator[None]:
+    """A reshape whose size is its source's only under a condition makes ExecuTorch raise; it can stay a copy."""
+    original = replace_view_copy_with_view_pass.is_copy_to_view_safe
+
+    def is_safe(node: Any) -> bool:
+        ours, theirs = (each.meta["val"].numel() for each in (node, node.args[0]))
+        if isinstance(ours, int) != isinstance(theirs, int) or not statically_known_true(ours == theirs):
+            return False
+        if (safe := bool(original(node))) and not any(is_inplace_node(user) for user in node.users):
+            # No other node holds this spec, which spares the pass a search of the whole graph.
+            node.meta.pop("spec", None)
+        return safe
+
+    with replaced(replace_view_copy_with_view_pass, "is_copy_to_view_safe", is_safe):
+        yield
 
 
 def _base_name(target: Any) -> str:

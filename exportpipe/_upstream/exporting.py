@@ -25,7 +25,19 @@ def export(
     """Export with these symbolic shapes, so that axes with one meaning share one symbol from the start."""
     with torch._functorch.config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
         mode = FakeTensorMode(shape_env=env, allow_non_fake_inputs=True, export=True)
+    return _export(module, examples, shapes, mode, env)
 
+
+def export_again(module: torch.nn.Module, source: ExportedProgram) -> ExportedProgram:
+    """Export a module that was made from `source`, over the same symbols."""
+    inputs = source.graph.find_nodes(op="placeholder")[-len(source.graph_signature.user_inputs) :]
+    shapes = [node.meta["val"].shape for node in inputs]
+    return _export(module, source.example_inputs[0], shapes, fake_mode_of(source), env_of(source))
+
+
+def _export(
+    module: torch.nn.Module, examples: Sequence[torch.Tensor], shapes: Sequence[Shape], mode: Any, env: AuditedShapeEnv
+) -> ExportedProgram:
     def fake_inputs(*_: Any, **__: Any) -> tuple[Any, ...]:
         with mode:
             fakes = [torch.empty(s, dtype=x.dtype, device=x.device) for x, s in zip(examples, shapes, strict=True)]

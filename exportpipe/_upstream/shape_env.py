@@ -64,6 +64,17 @@ class AuditedShapeEnv(ShapeEnv):
         self.meaning[value.node.expr] = size
         self._translations.clear()
 
+    def are_equal_on(self, path: Path, a: Any, b: Any) -> bool:
+        """For sizes over dims; any other is not known to be equal."""
+        terms = [sympy.sympify(size.node.expr if isinstance(size, torch.SymInt) else size) for size in (a, b)]
+        sizes = [size for term in terms if self.is_declared(term) and (size := self.expr_of(term))]
+        return len(sizes) == 2 and bool(self.ledger.verdict(apply("==", *sizes), path))
+
+    def identify(self, fresh: torch.SymInt, known: Any) -> None:
+        """Replace a new data-dependent symbol by a size over dims."""
+        term = sympy.sympify(known.node.expr if isinstance(known, torch.SymInt) else known)
+        self._set_replacement(fresh.node.expr, term, "the branches agree")
+
     def expr_of(self, term: Any) -> Expr | None:
         """In the config's names; a size that only data decides keeps torch's name, after a `?`."""
         if term not in self._translations:

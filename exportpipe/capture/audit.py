@@ -1,15 +1,14 @@
 """Captures a method for its whole domain: traces until the guards cover it, and joins what differs."""
 
-import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-import torch
 from torch.export import ExportedProgram
 
-from exportpipe._upstream.names import pytree
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.computation import Computation
+from exportpipe.capture.cost import largest_tensor, work_of
 from exportpipe.capture.diagnosis import narrowed_range
 from exportpipe.capture.findings import Audit, Captured, DataSize, Repair
 from exportpipe.capture.join import Variant, join
@@ -20,7 +19,6 @@ from exportpipe.capture.taps import tapped
 from exportpipe.capture.trace import MAX_PATHS, Trace, Tracer
 from exportpipe.capture.user_code import blamed
 from exportpipe.problems import Problem, ProblemError, near_miss
-from exportpipe.rewrites.sizes import extent
 from exportpipe.shapes.advice import advice_to_exclude
 from exportpipe.shapes.cover import Cell, Cover, Guard, cover
 from exportpipe.shapes.domain import Domain
@@ -72,17 +70,22 @@ def capture(tracer: Tracer) -> Capture:
         program = _join(tracer, groups, covered, audit)
         places = [guard.location for guard in joined if guard] + [d.location for t in traces for d in t.decisions]
         repairs += [Repair("branches", place) for place in places if len(traces) > 1]
+    assumptions = [assumption for group in groups for assumption in group.paths.assumptions]
+    if asked := tracer.numbers.asked_if_traced:
+        assumptions += [("the path taken during export computes what eager's does", place) for place in asked]
+        audit.witnesses += _where_eager_branches(tracer)
     reads = program.graph_signature.inputs_to_buffers
     summary = Captured(
         inputs=[path for path, _ in tracer.entry.leaves],
         outputs=traces[0].outputs,
         audit=audit,
         repairs=list(dict.fromkeys(repairs)),
-        work=max(_work(trace.program) for trace in traces),
+        work=max(work_of(trace.program) for trace in traces),
+        largest_tensor=max(largest_tensor(trace.program, trace.env.ledger.region) for trace in traces),
         writes=sorted({name for trace in traces for name in trace.writes}),
         reads=[reads[node.name] for node in program.graph.nodes if node.name in reads and node.users],
         data_dependent=any(trace.decisions or trace.facts.sizes for trace in traces),
-        assumptions=list(dict.fromkeys(assumption for group in groups for assumption in group.paths.assumptions)),
+        assumptions=list(dict.fromkeys(assumptions)),
     )
     return Capture(program, summary, traces[0].facts.sizes)
 
@@ -97,6 +100,23 @@ def capture_tapped(tracer: Tracer) -> Capture:
     last = next(node for node in reversed(trace.program.graph.nodes) if from_stack_trace(node.stack_trace))
     summary = Captured(inputs, trace.outputs, trace.writes, from_stack_trace(last.stack_trace))
     return Capture(trace.program, summary, trace.facts.sizes)
+
+
+def _where_eager_branches(tracer: Tracer) -> list[Sizes]:
+    """A model that asks whether it is being traced can hide a branch. Trace it as eager, for shapes to test."""
+    domain, points = tracer.entry.method.domain, []
+
+    def attempt(region: Domain, point: Sizes, cause: Guard | None) -> tuple[None, Sequence[Guard]]:
+        ledger = Ledger(region, point, current_location)
+        # That path need not be exportable; the guards up to where it stops still count.
+        with suppress(Exception):
+            tracer.run(Trace(AuditedShapeEnv(ledger)))
+        points.extend((point, smallest(ledger.region)))
+        return None, ledger.guards
+
+    tracer.numbers.as_in_eager = True
+    covered = cover(domain, example(domain), attempt, lambda _, attempts: attempts < 2 * MAX_PATHS)
+    return points + [gap.point for gap in covered.gaps if gap.point]
 
 
 def _assign(cell: Cell[Paths], groups: list[_Group], tracer: Tracer) -> None:
@@ -188,19 +208,3 @@ def _require_matched_checks(tracer: Tracer, groups: list[_Group]) -> None:
             raise ProblemError(
                 Problem("check-unmatched", f"the check on {check} matches no call; {reason}", check.location)
             )
-
-
-def _work(program: ExportedProgram) -> int:
-    """Elements written, plus multiply-adds at a tenth of their cost, at the largest sizes."""
-    total = 0.0
-    for node in program.graph.nodes:
-        value = next(iter(pytree.tree_leaves(node.meta.get("val"))), None)
-        if not isinstance(value, torch.Tensor) or getattr(node.target, "is_view", False):
-            continue
-        depth, op = 0, getattr(node.target, "__name__", "")
-        operands = [source.meta.get("val") for source in node.all_input_nodes]
-        if op.startswith(("conv", "linear", "addmm", "mm", "bmm", "matmul", "scaled_dot")) and len(operands) > 1:
-            shape = getattr(operands[1], "shape", ())
-            depth = math.prod(shape[1:] if op.startswith(("conv", "linear")) else shape[-2:-1])
-        total += min(extent(value.numel() * (10 + depth))[1] / 10, 1e12)
-    return int(total)

@@ -51,7 +51,7 @@ def narrowed_range(env: AuditedShapeEnv, domain: Domain) -> Problem | None:
 
 def unbounded(size: DataSize | None, location: str | None) -> Problem:
     message = f"{_called(size)} depends on the data and has no upper bound, so its memory cannot be planned"
-    advice = size and _check_to_paste(size, f"{size.text} <= 1024") + "\n(put the true bound in place of 1024)"
+    advice = size and _check_to_paste(size, f"{size.text} <= 1024") + "   # put the true bound here"
     return Problem("unbounded-size", message, size.location if size else location, suggestion=advice)
 
 

@@ -50,6 +50,8 @@ class Audit:
 class Captured:
     """One method after capture. `work` estimates the arithmetic of a call at the largest shape.
 
+    `largest_tensor` is the most bytes that any one result takes, at the corners of the domain.
+
     `location` is the last line of the method that computes anything.
     """
 
@@ -60,6 +62,7 @@ class Captured:
     audit: Audit = field(default_factory=Audit)
     repairs: list[Repair] = field(default_factory=list)
     work: int = 0
+    largest_tensor: int = 0
     reads: list[str] = field(default_factory=list)
     data_dependent: bool = False
     assumptions: list[tuple[str, str | None]] = field(default_factory=list)

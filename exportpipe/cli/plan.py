@@ -14,6 +14,7 @@ from exportpipe.pipeline.building import artifact_names
 from exportpipe.pipeline.config_run import chosen_targets
 from exportpipe.pipeline.results import Options
 from exportpipe.pipeline.running import select
+from exportpipe.report.wording import dim_text
 from exportpipe.shapes.expr import describe
 from exportpipe.shapes.sampling import example
 from exportpipe.validate.plan import base_samples
@@ -30,9 +31,7 @@ def _lines(spec: Spec, options: Options) -> Iterator[str]:
     model = spec.model
     arguments = [*map(repr, model.args), *(f"{name}={value!r}" for name, value in model.kwargs.items())]
     yield f"{spec.name}: {model.entrypoint.text}({', '.join(arguments)})"
-    for dim in spec.domain.dims:
-        step = f", multiples of {dim.multiple_of}" * (dim.multiple_of > 1)
-        yield f"  dim {dim.name}: {dim.min} to {dim.max}{step}" + f", opt {dim.opt}" * (dim.opt is not None)
+    yield from (f"  dim {dim.name}: {dim_text(vars(dim))}" for dim in spec.domain.dims)
     yield from (f"  relation {relation}" for relation in spec.domain.relations)
     for method in spec.methods.values():
         yield from _method_lines(spec, method)

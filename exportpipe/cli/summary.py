@@ -14,7 +14,7 @@ def summary_lines(report: Report, quiet: bool, verbose: bool) -> list[str]:
     for name, target in report.targets.items():
         if quiet and target.is_acceptable:
             continue
-        body = [line for p in target.problems for line in problem_lines(p, report.config, len(report.methods) > 1)]
+        body = [line for p in target.problems for line in problem_lines(p, report)]
         if (
             body
             and (first := told.setdefault(tuple(line for line in body if not line.startswith("Replay")), name)) != name
@@ -25,7 +25,9 @@ def summary_lines(report: Report, quiet: bool, verbose: bool) -> list[str]:
         if target.status == "skipped" or (target.problems[:1] and target.problems[0].code == "backend-unavailable"):
             body += [f"Planned {key}: {json.dumps(value)}" for key, value in target.details.items()]
         head, *rest = (
-            (body if target.problems else ["; ".join(facts(target))]) + target.notes + _details(target) * verbose
+            (body if target.problems else ["; ".join(facts(target) + ["cached"] * target.cached)])
+            + target.notes
+            + _details(target) * verbose
         )
         lines.append(f"{printable(f'{report.name} / {name:{width}}')}  {status_word(target.status)}  {printable(head)}")
         lines += [f"  {printable(line)}" for line in rest]

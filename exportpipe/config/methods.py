@@ -5,7 +5,7 @@ import re
 
 from exportpipe.config.document import Key
 from exportpipe.config.reading import Reading
-from exportpipe.config.schema import definition
+from exportpipe.config.schema import config_schema
 from exportpipe.config.spec import (
     Check,
     ConstInput,
@@ -117,12 +117,19 @@ def _read_tensor(reading: Reading, key: Key, domain: Domain) -> TensorInput:
 
 
 def _read_dtype(reading: Reading, key: Key) -> str:
-    spelled = reading.get(key, "float32").lower().removeprefix("torch.")
+    if (dtype := dtype_named(spelled := reading.get(key, "float32"))) is None:
+        reading.fault(key, f"unknown value {spelled!r}{near_miss(spelled, _dtypes())}")
+    return dtype or "float32"
+
+
+def dtype_named(spelled: str) -> str | None:
+    spelled = spelled.lower().removeprefix("torch.")
     dtype = _DTYPE_NAMES.get(spelled, re.sub(r"^fp?(?=\d)", "float", spelled))
-    known = definition("input")["properties"]["dtype"]["anyOf"][0]["enum"]
-    if dtype not in known:
-        reading.fault(key, f"unknown value {spelled!r}{near_miss(spelled, known)}")
-    return dtype if dtype in known else "float32"
+    return dtype if dtype in _dtypes() else None
+
+
+def _dtypes() -> list[str]:
+    return config_schema()["$defs"]["input"]["properties"]["dtype"]["anyOf"][0]["enum"]  # type: ignore[no-any-return]
 
 
 def _read_range(reading: Reading, key: Key, dtype: str, domain: Domain) -> tuple[Expr, Expr] | None:

@@ -29,6 +29,7 @@ def config_schema() -> dict[str, Any]:
     return schema
 
 
+@cache
 def definition(name: str) -> dict[str, Any]:
     return _inlined(config_schema()["$defs"][name])  # type: ignore[no-any-return]
 

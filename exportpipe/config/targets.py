@@ -40,8 +40,9 @@ def _read_target(reading: Reading, key: Key) -> Target | None:
         return None
     for fault in list(faults(given, schema, key)):
         reading.fault(*fault)
-    own = [name for name in schema["properties"] if name not in _schema_of("pt2")["properties"]]
-    options = {name: reading.get((*key, name), schema["properties"][name].get("default")) for name in own}
+    options = {name: reading.get((*key, name), default) for name, default in default_options(kind).items()}
+    if kind in BUILT_IN and not options.get("quantize"):
+        options.pop("min_sqnr", None)
 
     def setting(*path: str, inherited: Key = ()) -> Any:
         return reading.get((*key, *path), reading.get((*inherited, *path)))
@@ -61,6 +62,12 @@ def _read_target(reading: Reading, key: Key) -> Target | None:
         ),
         location=reading.location(key),
     )
+
+
+def default_options(kind: str) -> dict[str, Any]:
+    """The backend's own keys, which are those beyond what every target has; None where a key has no default."""
+    common = _schema_of("pt2")["properties"]
+    return {name: rule.get("default") for name, rule in _schema_of(kind)["properties"].items() if name not in common}
 
 
 def _check_combinations(reading: Reading, key: Key, target: Target, methods: dict[str, Method]) -> None:

@@ -1,6 +1,5 @@
 """Runs one config: takes what it can from the cache, builds the rest side by side, and writes the report."""
 
-import platform
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ from functools import partial
 from exportpipe.capture.locations import source_line
 from exportpipe.config.spec import Spec, Target
 from exportpipe.pipeline.cache import Cache
-from exportpipe.pipeline.keys import installed_versions, verdict_key
+from exportpipe.pipeline.keys import library_versions, verdict_key
 from exportpipe.pipeline.output import OutputFolder, locked
 from exportpipe.pipeline.results import Options
 from exportpipe.pipeline.slots import Slots
@@ -19,11 +18,9 @@ from exportpipe.problems import shown, unexpected
 from exportpipe.report.model import Report, TargetReport
 from exportpipe.report.writing import write_reports
 from exportpipe.runtime.contract import domain_as_data
-from exportpipe.version import VERSION
 
 # Told the config, the target and what it is now doing.
 Progress = Callable[[str, str, str], None]
-_REPORTED_LIBRARIES = ("torch", "executorch", "torchao", "onnx", "onnxscript", "onnxruntime", "torch_tensorrt")
 
 
 def chosen_targets(spec: Spec, options: Options) -> list[Target]:
@@ -49,9 +46,8 @@ def run_config(spec: Spec, options: Options, slots: Slots, progress: Progress) -
 def assemble(spec: Spec, results: dict[str, TargetReport], output: OutputFolder, started: float) -> Report:
     for result in results.values():
         result.problems = [replace(p, source=source_line(p.location, spec.path.parent)) for p in result.problems]
+        result.repairs = [r | {"source": source_line(r["location"], spec.path.parent)} for r in result.repairs]
         result.redact(output.redact)
-    versions = installed_versions()
-    versions = {name: versions[name] for name in _REPORTED_LIBRARIES if name in versions}
     checks = [
         {"method": name, "on": str(check), "require": [*map(str, check.require)], "location": check.location}
         for name, method in spec.methods.items()
@@ -62,7 +58,7 @@ def assemble(spec: Spec, results: dict[str, TargetReport], output: OutputFolder,
         targets=results,
         config=shown(spec.path),
         command=output.command(*(word for target in output.options.targets for word in ("--target", target))),
-        versions={"exportpipe": VERSION, "python": platform.python_version(), **versions},
+        versions=library_versions(),
         methods=list(spec.methods),
         checks=[check | {"kind": "assumption"} for check in checks],
         seconds=round(time.monotonic() - started, 2),

@@ -24,6 +24,7 @@ from exportpipe.capture.trace import Tracer
 from exportpipe.capture.user_code import blamed, compile_user_files_from_source
 from exportpipe.config.interpolation import with_environment
 from exportpipe.config.spec import Spec, Target, leaves
+from exportpipe.drafting.draft import Draft, Request
 from exportpipe.pipeline.dependencies import Observed
 from exportpipe.pipeline.lowering import lower_audited
 from exportpipe.pipeline.recording import Recorder
@@ -63,6 +64,13 @@ class Jobs:
         """Why the backend cannot build here, and why it cannot run."""
         backend = backend_class(kind)(options)
         return (problem := backend.cannot_build()), None if problem else backend.cannot_run()
+
+    def draft(self, request: Request) -> Draft:
+        from exportpipe.drafting.probing import draft_for
+
+        locate_from(Path.cwd())
+        compile_user_files_from_source()
+        return draft_for(request)
 
     # The model's worker.
 

@@ -11,7 +11,9 @@ from exportpipe.config.interpolation import environment_read_by
 from exportpipe.config.spec import Spec, Target, references_in
 from exportpipe.pipeline.dependencies import digest_of
 from exportpipe.plugins import BUILT_IN
+from exportpipe.version import VERSION
 
+_REPORTED_LIBRARIES = ("torch", "executorch", "torchao", "onnx", "onnxscript", "onnxruntime", "torch_tensorrt")
 _LIBRARY_SETTINGS = ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT", "TORCH", "PYTORCH", "CXX", "CUDA_VISIBLE_DEVICES")
 
 
@@ -32,8 +34,10 @@ def verdict_key(spec: Spec, target: Target) -> str:
     return digest_of([build_key(spec, target), judged_by, _processor()])
 
 
-def installed_versions() -> dict[str, str]:
-    return dict(name.removesuffix(".dist-info").rsplit("-", 1) for name in _distributions(tuple(sys.path)))
+def library_versions() -> dict[str, str]:
+    installed = dict(name.removesuffix(".dist-info").partition("-")[::2] for name in _distributions(tuple(sys.path)))
+    own = {"exportpipe": VERSION, "python": platform.python_version()}
+    return own | {name: installed[name] for name in _REPORTED_LIBRARIES if name in installed}
 
 
 def _installation() -> list[object]:

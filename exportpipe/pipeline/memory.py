@@ -3,8 +3,9 @@
 import bisect
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from exportpipe.capture.findings import Captured
 from exportpipe.config.spec import Method, Spec, TensorInput, leaves
 from exportpipe.pipeline.slots import available_memory
 from exportpipe.problems import Problem, ProblemError, in_bytes
@@ -22,6 +23,12 @@ def require_inputs_fit(spec: Spec) -> None:
         point = max(corners(method.domain), key=lambda dims, method=method: _input_bytes(method, dims))  # type: ignore[misc]
         if (needed := _input_bytes(method, point)) * _COPIES_OF_INPUTS > room:
             raise ProblemError(too_large(method, "its inputs take", needed, room // _COPIES_OF_INPUTS, point))
+
+
+def require_results_fit(spec: Spec, captured: Mapping[str, Captured]) -> None:
+    for name, summary in captured.items():
+        if summary.largest_tensor > (room := available_memory() // 2):
+            raise ProblemError(too_large(spec.methods[name], "one of its tensors takes", summary.largest_tensor, room))
 
 
 def too_large(method: Method, what: str, needed: int, room: int, point: Sizes | None = None) -> Problem:

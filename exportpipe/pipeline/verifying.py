@@ -46,4 +46,11 @@ def built_earlier(workshop: Workshop, target: Target, output: OutputFolder, fold
         for method, coverage in earlier.coverage.items()
     }
     built = Built(earlier.details, planned_memory=earlier.planned_memory)
-    return Build(captured, audits, built, [Repair(**repair) for repair in earlier.repairs], names, earlier.notes)
+    return Build(
+        captured,
+        audits,
+        built,
+        [Repair(r["name"], r["location"], r["optimization"]) for r in earlier.repairs],
+        names,
+        earlier.notes,
+    )

@@ -123,6 +123,12 @@ class Server(Worker):
                     ) from error
             raise
 
+    def fork_here(self, log: Path, timeout: float) -> Worker:
+        """A worker in the caller's present folder and environment."""
+        worker = self.fork(log, timeout)
+        worker.jobs.enter(dict(os.environ), os.getcwd(), sys.path)
+        return worker
+
     def stop(self) -> None:
         """Ends every worker at once."""
         if self.process.returncode is None:

@@ -6,9 +6,7 @@ server -+- model -+- tracer --- one per lowering
 """
 
 import itertools
-import os
 import shutil
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -20,7 +18,7 @@ from typing import Any, TypeVar
 from exportpipe.capture.findings import Captured
 from exportpipe.config.spec import Spec, Target
 from exportpipe.pipeline.dependencies import Observed
-from exportpipe.pipeline.memory import require_inputs_fit
+from exportpipe.pipeline.memory import require_inputs_fit, require_results_fit
 from exportpipe.pipeline.results import Options
 from exportpipe.pipeline.slots import Slots
 from exportpipe.pipeline.workers import Worker, shared_server
@@ -82,9 +80,7 @@ class Workshop:
         """One that has never seen the model."""
         modules = [module for target in self.targets for module in backend_plugin(target.type).preload]
         self.once("preload", lambda: self.server.jobs.preload([] if self.options.verify else modules))
-        worker = self.server.fork(self.logs / f"{log}.log", self.options.timeout)
-        worker.jobs.enter(dict(os.environ), os.getcwd(), sys.path)
-        return worker
+        return self.server.fork_here(self.logs / f"{log}.log", self.options.timeout)
 
     def model_worker(self, log: str, fresh: bool = False) -> Worker:
         """One that holds the model. CUDA does not survive a fork, so with it each builds the model anew."""
@@ -156,6 +152,7 @@ class Workshop:
                     self.references([(Sample(problem.method, problem.dims),)])
                 raise
             self.observe(self._cleanup.enter_context(worker))
+            require_results_fit(self.spec, captured)
             return worker, captured
 
         return self.once("tracer", start)

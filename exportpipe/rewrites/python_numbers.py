@@ -41,6 +41,7 @@ _ON_SYMBOLS: dict[Any, Callable[..., Any]] = {
     min: lambda *args: reduce(torch.sym_min, args),
     max: lambda *args: reduce(torch.sym_max, args),
 }
+_AM_I_TRACED = {"is_exporting", "is_compiling", "is_dynamo_compiling", "is_tracing", "is_in_onnx_export"}
 _NAMES = {"len", "isinstance", *(function.__name__ for function in _ON_SYMBOLS)}
 
 
@@ -82,12 +83,20 @@ class PythonNumbers:
 
     def __init__(self, enabled: bool) -> None:
         self.enabled = enabled
-        self.functions = _functions() if enabled else []
+        self.functions = _functions()
+        # Where the user's code asks whether it is being traced, and whether to answer as eager would.
+        self.asked_if_traced: list[str | None] = []
+        self.as_in_eager = False
         self.files = set(filter(is_user_file, {function.__code__.co_filename for function in self.functions}))
 
     @contextmanager
     def symbolic(self, env: AuditedShapeEnv, served: list[Repair]) -> Iterator[None]:
         def hook(function: Any, *args: Any) -> Any:
+            if getattr(function, "__name__", None) in _AM_I_TRACED:
+                self.asked_if_traced.append(current_location())
+                return not self.as_in_eager and function()
+            if not args or not (self.enabled or function is isinstance):
+                return function(*args)
             if (result := call_symbolically(function, *args)) is NotImplemented:
                 return function(*args)
             if isinstance(result, _SYMBOLIC) and function is not builtins.min and function is not builtins.max:
@@ -128,7 +137,8 @@ class _ThroughHook(ast.NodeTransformer):
         name = called.id if isinstance(called, ast.Name) else None
         if isinstance(called, ast.Attribute) and getattr(called.value, "id", None) in ("math", "np", "numpy"):
             name = called.attr
-        if name in self.names and node.args and not node.keywords:
+        name = called.attr if isinstance(called, ast.Attribute) and called.attr in _AM_I_TRACED else name
+        if name in self.names and not node.keywords:
             node.func, node.args = ast.copy_location(ast.Name(_HOOK, ast.Load()), called), [called, *node.args]
         return node
 
@@ -142,7 +152,7 @@ def _rewritten(file: str) -> dict[Any, CodeType | None]:
     if not os.path.isfile(file) or not file.endswith(".py"):
         return {}
     # A library that asks `isinstance(n, int)` does so to tell a trace from eager, and is left to it.
-    names = _NAMES if is_user_file(file) else _NAMES - {"isinstance"}
+    names = _NAMES | _AM_I_TRACED if is_user_file(file) else _NAMES - {"isinstance"}
     with tokenize.open(file) as source, warnings.catch_warnings(action="ignore"):
         pending = [compile(_ThroughHook(names).visit(ast.parse(source.read())), file, "exec", dont_inherit=True)]
     codes: dict[Any, CodeType | None] = {}

@@ -21,8 +21,8 @@ def advice_to_exclude(guard: Guard, domain: Domain) -> str | None:
     if any(len({*kept.extent(name(dim))}) == 1 < len({*domain.extent(name(dim))}) for dim in condition.names):
         return None
     opt = {dim.name: dim.opt for dim in domain.dims if dim.opt is not None}
-    note = "\n(and move `opt` to a size that stays legal)" * bool(kept.violation(opt))
-    return (_as_bounds(condition, domain) or f'relations: ["{condition}"]') + note
+    note = "   # and move `opt` to a size that stays legal" * bool(kept.violation(opt))
+    return _as_bounds(condition, domain) or f'relations: ["{condition}"]{note}'
 
 
 def _as_bounds(condition: Expr, domain: Domain) -> str | None:
@@ -33,4 +33,5 @@ def _as_bounds(condition: Expr, domain: Domain) -> str | None:
     if not domain.where(apply(">=", size, low), apply("<=", size, high)).proves(condition):
         return None
     step = f", multiple_of: {dim.multiple_of}" * (dim.multiple_of > 1)
-    return f"dims:\n  {dim.name}: {{min: {low}, max: {high}{step}}}"
+    opt = "" if dim.opt is None else f", opt: {min(max(dim.opt, low), high)}"
+    return f"dims:\n  {dim.name}: {{min: {low}, max: {high}{step}{opt}}}"

@@ -1,52 +1,6 @@
-"""A backend plug-in that misbehaves on request, to show that validation can fail."""
-
-import os
-import signal
-import time
+"""The entry point of a backend plug-in. As `check` imports it, it imports no torch."""
 
 from exportpipe import BackendPlugin
-from exportpipe.backends.pt2 import Pt2
-from exportpipe.problems import Problem
 
-ON_OUTPUT = {
-    "none": lambda y: y,
-    "values": lambda y: y * 1.5,
-    "shape": lambda y: y.unsqueeze(0),
-    "dtype": lambda y: y.double(),
-    "nan": lambda y: y * float("nan"),
-    "abort": lambda y: os.abort(),
-    "hang": lambda y: time.sleep(600),
-    "raise": lambda y: 1 / 0,
-}
-ON_LOWERING = {
-    "abort_lowering": os.abort,
-    "killed_lowering": lambda: os.kill(os.getpid(), signal.SIGKILL),
-    "hang_lowering": lambda: time.sleep(600),
-}
-OPTIONS = {
-    "fault": {"enum": [*ON_OUTPUT, *ON_LOWERING, "when_optimized"], "default": "none"},
-    "from_size": {"type": "integer", "default": 0},
-}
-DOUBLE = BackendPlugin("double_plugin:Double", OPTIONS)
-
-
-class Double(Pt2):
-    def cannot_run(self):
-        return Problem("cannot-run-here", "no device") if os.environ.get("DOUBLE_HAS_NO_DEVICE") else None
-
-    def lower(self, job):
-        ON_LOWERING.get(self.options["fault"], lambda: None)()
-        if self.options["fault"] == "when_optimized" and job.optimize:
-            for program in job.programs.values():
-                node = next(node for node in program.graph.nodes if node.name == "relu")
-                node.target = __import__("torch").ops.aten.abs.default
-                job.note("views", [node], optimization=True)
-        return super().lower(job)
-
-    def open(self, paths, threads):
-        spoil = ON_OUTPUT.get(self.options["fault"], ON_OUTPUT["none"])
-
-        def spoiled(run):
-            return lambda flat: [spoil(y) if len(flat[0]) >= self.options["from_size"] else y for y in run(flat)]
-
-        return {method: spoiled(run) for method, run in super().open(paths, threads).items()}
+OPTIONS = {"fault": {"type": "string", "default": "none"}, "from_size": {"type": "integer", "default": 0}}
+DOUBLE = BackendPlugin("double_backend:Double", OPTIONS)

@@ -15,6 +15,7 @@ from exportpipe._upstream.names import pytree
 from exportpipe._upstream.pass_speed import faster_passes
 from exportpipe._upstream.scan_emission import scans_resize_their_tensors
 from exportpipe._upstream.shape_env import AuditedShapeEnv
+from exportpipe._upstream.tied_weights import ALIGNMENT, tied_weights_stored_once
 from exportpipe.backends.base import Block, Built, Lowering
 from exportpipe.backends.executorch.backend import CONTRACT_METHOD
 from exportpipe.backends.executorch.delegates import delegate_for
@@ -29,6 +30,8 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         edge.every_tensor_contiguous(),
         edge.data_sizes_keep_their_facts(),
         scans_resize_their_tensors(),
+        edge.views_alias_only_where_sizes_agree(),
+        tied_weights_stored_once(),
         faster_passes(),
     ):
         manager = edge.to_edge(prepared, {CONTRACT_METHOD: job.contract.text()})
@@ -38,7 +41,9 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         shared = len(prepared) > 1 and bool(job.contract.state)
         planning = MemoryPlanningPass(alloc_graph_input=True, share_mutable_buffers=shared)
         final = manager.to_executorch(
-            ExecutorchBackendConfig(memory_planning_pass=planning, emit_mutable_buffer_names=shared)
+            ExecutorchBackendConfig(
+                memory_planning_pass=planning, emit_mutable_buffer_names=shared, constant_tensor_alignment=ALIGNMENT
+            )
         )
     with next(iter(job.paths.values())).open("wb") as file:
         final.write_to_file(file)

@@ -1,0 +1,32 @@
+"""Int8 for ONNX, through ONNX Runtime's tools."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+
+import onnx
+import torch
+from onnxruntime.quantization import QuantType, quantize_static
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+_INT8_ARITHMETIC = 4
+
+
+def quantize(path: Path, scheme: str, names: Sequence[str], examples: Iterable[Sequence[torch.Tensor]]) -> None:
+    """In place. The model's metadata, and so its contract, stays."""
+    model = onnx.load(path)
+    # The quantiser infers shapes itself, and refuses a model whose notes are more exact than its own.
+    del model.graph.value_info[:]
+    if scheme == "dynamic_int8":
+        # One scale per block of activations. `quantize_dynamic` has one per tensor, which loses 10 dB more.
+        quantizer = MatMulNBitsQuantizer(
+            model, bits=8, block_size=128, is_symmetric=True, accuracy_level=_INT8_ARITHMETIC
+        )
+        quantizer.process()
+        onnx.save(quantizer.model.model, path)
+    else:
+        feeds = ({name: tensor.numpy() for name, tensor in zip(names, flat, strict=True)} for flat in examples)
+        reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+        options = {"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
+        quantize_static(model, path, reader, per_channel=True, activation_type=QuantType.QUInt8, extra_options=options)
+    path.with_name(f"{path.name}.data").unlink(missing_ok=True)

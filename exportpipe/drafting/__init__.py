@@ -1,0 +1,1 @@
+"""`init`: from a model and example inputs to a first config."""
