@@ -27,14 +27,23 @@ def chosen_targets(spec: Spec, options: Options) -> list[Target]:
     return [target for target in spec.targets.values() if not options.targets or target.name in options.targets]
 
 
-def run_config(spec: Spec, options: Options, slots: Slots, progress: Progress) -> Report:
+def run_config(
+    spec: Spec,
+    options: Options,
+    slots: Slots,
+    progress: Progress,
+    elsewhere: Callable[..., dict[str, TargetReport]] | None = None,
+) -> Report:
+    """`elsewhere` takes the place of `_run_targets`, and of the results that this machine has cached."""
     started, cache = time.monotonic(), Cache(options.cache_folder, spec.path.parent)
     output, targets = OutputFolder(spec, options, cache.digests), chosen_targets(spec, options)
     with locked(output.path, partial(progress, spec.name, targets[0].name, "waiting for another run")):
         output.clear_leftovers()
-        results = {t.name: hit for t in targets if (hit := _from_cache(spec, t, options, cache, output))}
+        results = {
+            t.name: hit for t in targets if not elsewhere and (hit := _from_cache(spec, t, options, cache, output))
+        }
         if pending := [target for target in targets if target.name not in results]:
-            results |= _run_targets(spec, pending, options, slots, cache, output, progress)
+            results |= (elsewhere or _run_targets)(spec, pending, options, slots, cache, output, progress)
         report = assemble(spec, {target.name: results[target.name] for target in targets}, output, started)
         # A replay, or a `verify` that found nothing, must not cost the record of the last build.
         found_nothing = options.verify and any(p.code == "no-artifact" for t in results.values() for p in t.problems)
