@@ -5,7 +5,7 @@ import pytest
 import torch
 import yaml
 from conftest import BODY_LINE, FOUR_TARGETS, PORTABLE, ROOT
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import exportpipe
 
@@ -42,7 +42,8 @@ def test_sizes_reach_none_one_and_all(project):
 def test_a_false_check_fails_with_its_counterexample(project):
     project.forward("return (x[:, 0] > 0).nonzero()")
     problem = project.configure(checks=[{"op": "nonzero", "require": ["result.shape[0] <= 4"]}]).problem()
-    assert (problem.code, problem.dims) == ("check-false", {"n": 5})
+    inputs = load_file(project.out / "net" / "failures" / "pt2.safetensors")["x"]
+    assert (problem.code, problem.dims, (inputs[:, 0] > 0).sum()) == ("check-false", {"n": len(inputs)}, 5)
     assert "result.shape[0] is 5" in problem.message
 
 

@@ -131,3 +131,8 @@ def missing_packages(extra: str, *modules: str) -> Problem | None:
         advice = f'in the exportpipe checkout, run: pip install ".[{extra}]"'
         return Problem("backend-unavailable", f"not installed: {', '.join(missing)}", suggestion=advice)
     return None
+
+
+def nothing_quantized(scheme: str) -> Problem:
+    advice = "`dynamic_int8` covers linear layers only; use `static_int8` for convolutions, or remove `quantize`"
+    return Problem("lowering-failed", f"`{scheme}` found no layer to quantise", suggestion=advice)

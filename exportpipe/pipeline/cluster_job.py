@@ -15,7 +15,7 @@ from exportpipe.config.spec import Spec
 from exportpipe.pipeline.cache import Cache, Hit
 from exportpipe.pipeline.config_run import run_config
 from exportpipe.pipeline.dependencies import Observed
-from exportpipe.pipeline.keys import installed_versions, verdict_key
+from exportpipe.pipeline.keys import library_versions, verdict_key
 from exportpipe.pipeline.mirror import Mirror
 from exportpipe.pipeline.results import Options
 from exportpipe.pipeline.shipping import Shipment
@@ -74,7 +74,7 @@ def run_job(job: Job, content_of: Callable[[Path], bytes], cores: int) -> Reply:
 
 def _note_other_versions(report: Report, drivers: Mapping[str, str]) -> None:
     """The report that is kept lists the driver's."""
-    ours = installed_versions()
+    ours = library_versions()
     if other := [f"{name} {ours[name]}" for name in report.versions if ours.get(name) not in (None, drivers.get(name))]:
         for target in report.targets.values():
             target.notes.append(f"Ran on a node with {', '.join(other)}.")

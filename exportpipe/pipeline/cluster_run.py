@@ -13,7 +13,7 @@ from exportpipe.pipeline.cluster_job import Job, Outcome
 from exportpipe.pipeline.cluster_tasks import Cluster
 from exportpipe.pipeline.config_run import Progress
 from exportpipe.pipeline.dependencies import digest_of
-from exportpipe.pipeline.keys import installed_versions, verdict_key
+from exportpipe.pipeline.keys import library_versions, verdict_key
 from exportpipe.pipeline.output import UNVERIFIED, OutputFolder
 from exportpipe.pipeline.results import Options
 from exportpipe.pipeline.shipping import resolved, shipment_for
@@ -50,7 +50,7 @@ def run_targets(
         hits = {target.name: hit for target in group if (hit := inbox.held(target))}
         known = {name: hit.value[2] for name, hit in hits.items()}
         chosen = replace(options, targets=tuple(target.name for target in group))
-        job = Job(spec, chosen, shipment, Path.cwd(), environment_read_by(spec.data), known, installed_versions())
+        job = Job(spec, chosen, shipment, Path.cwd(), environment_read_by(spec.data), known, library_versions())
         # Timing needs a node to itself.
         is_timed = options.bench or any(target.budgets.speedup for target in group)
         cores = cluster.most_cores(gpus) or 1 if is_timed else options.jobs or len(group)

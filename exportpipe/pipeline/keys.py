@@ -21,6 +21,8 @@ def build_key(spec: Spec, target: Target) -> str:
     """What an artifact's bytes and its audit depend on."""
     model = {key: value for key, value in spec.data.items() if key not in ("validation", "backends", "budgets")}
     folders = [os.path.relpath(reference.folder, spec.path.parent) for reference in references_in(spec)]
+    # Relative paths in the model's code start from the current folder.
+    folders.append(os.path.relpath(os.getcwd(), spec.path.parent))
     settings = sorted(item for item in os.environ.items() if item[0].startswith(_LIBRARY_SETTINGS))
     # Compiled code is specific to the processor.
     machine = _processor() if target.type in ("aoti", "tensorrt") or target.type not in BUILT_IN else ""

@@ -36,8 +36,8 @@ class Recorder:
 
     def note_paths_in(self, value: Any) -> None:
         """An argument that names a file may be read by native code, which we cannot see."""
-        if isinstance(value, str) and len(value) < 4096 and "\0" not in value and os.path.isfile(value):
-            self.note("file", value)
+        if isinstance(value, str) and len(value) < 4096 and "\0" not in value and os.path.exists(value):
+            self.note("file" if os.path.isfile(value) else "folder", value)
         for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
             self.note_paths_in(item)
 
@@ -59,7 +59,7 @@ class Recorder:
                 self.written.add(os.path.abspath(os.fsdecode(args[0])))
             else:
                 self.note("file", args[0])
-        elif event in ("os.listdir", "os.scandir") and _called_by_user():
+        elif event in ("os.listdir", "os.scandir") and _caller() is not None:
             self.note("folder", args[0] or ".")
         elif event in ("sqlite3.connect", "ctypes.dlopen") and args[0] and os.path.isfile(args[0]):
             self.note("file", args[0])
@@ -70,17 +70,18 @@ class Recorder:
 
     def _noting(self, kind: str, function: Callable[..., Any], position: int = 0, by_anyone: bool = False) -> Any:
         def noted(*args: Any, **kwargs: Any) -> Any:
-            if not self.is_busy and (by_anyone or _called_by_user()):
+            if not self.is_busy and (by_anyone or is_user_file(_caller() or "<")):
                 self.note(kind, args[position] if len(args) > position else next(iter(kwargs.values()), None))
             return function(*args, **kwargs)
 
         return noted
 
 
-def _called_by_user() -> bool:
+def _caller() -> str | None:
+    """The file that called into the standard library, or None if that was the import system."""
     frame: FrameType | None = sys._getframe(2)  # noqa: SLF001
     while frame and is_standard_library(frame.f_code.co_filename):
         if "importlib" in frame.f_code.co_filename:
-            return False
+            return None
         frame = frame.f_back
-    return frame is not None and is_user_file(frame.f_code.co_filename)
+    return frame.f_code.co_filename if frame else None

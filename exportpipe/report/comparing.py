@@ -109,6 +109,8 @@ def _target_changes(before: TargetReport, after: TargetReport) -> Iterator[Chang
     for a, b in (
         (a, b) for a in before.latency for b in after.latency if (a["method"], a["dims"]) == (b["method"], b["dims"])
     ):
+        if a == b:
+            continue
         # Judged against eager, so that a slower machine is no regression.
         text = f"latency at {describe(a['dims'])} {a['artifact_ms']:.3g} ms -> {b['artifact_ms']:.3g} ms"
         yield Change(

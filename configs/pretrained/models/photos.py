@@ -11,9 +11,11 @@ from sklearn.datasets import load_sample_images
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
 
 
-def crops(side: int = 224) -> Iterator[dict[str, torch.Tensor]]:
+def crops() -> Iterator[dict[str, torch.Tensor]]:
+    """At several sizes, as activations are larger in small images."""
     for photo in load_sample_images().images:
         image = ((torch.tensor(photo) / 255 - MEAN) / STD).permute(2, 0, 1).unsqueeze(0)
-        for top in (0, 100, 200):
-            for left in (0, 138, 276, 414):
+        for side in (64, 112, 224, 400):
+            for share in (0.0, 0.35, 0.65, 1.0):
+                top, left = (int((size - side) * share) for size in image.shape[2:])
                 yield {"x": image[..., top : top + side, left : left + side]}

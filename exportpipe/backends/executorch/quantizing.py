@@ -8,6 +8,8 @@ from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from exportpipe._upstream.exporting import export_again
+from exportpipe.backends.base import nothing_quantized
+from exportpipe.problems import ProblemError
 
 
 def quantize(program: ExportedProgram, scheme: str, examples: Iterable[Sequence[torch.Tensor]]) -> ExportedProgram:
@@ -29,4 +31,7 @@ def quantize(program: ExportedProgram, scheme: str, examples: Iterable[Sequence[
             break
     for name, buffer in program.named_buffers():
         buffer.copy_(state[name])
-    return export_again(convert_pt2e(observed), program)
+    converted = convert_pt2e(observed)
+    if not any("dequantize" in str(node.target) for node in converted.graph.nodes):
+        raise ProblemError(nothing_quantized(scheme))
+    return export_again(converted, program)

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from exportpipe._upstream import programs
 from exportpipe._upstream.exporting import env_of
 from exportpipe._upstream.onnx_export import decompositions, translate
-from exportpipe.backends.base import Built, Lowering
+from exportpipe.backends.base import Built, Lowering, nothing_quantized
 from exportpipe.backends.onnx.backend import CONTRACT_KEY, STATE_KEY
 from exportpipe.backends.onnx.translations import translations
 from exportpipe.problems import Problem, ProblemError
@@ -46,7 +46,8 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         if scheme := options.get("quantize"):
             from exportpipe.backends.onnx.quantizing import quantize
 
-            quantize(path, scheme, inputs, ([*flat, *state.values()] for flat in job.examples(method)))
+            if not quantize(path, scheme, inputs, ([*flat, *state.values()] for flat in job.examples(method))):
+                raise ProblemError(nothing_quantized(scheme))
         built.details["opset"] = opset
     return built
 

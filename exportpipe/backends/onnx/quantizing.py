@@ -10,10 +10,12 @@ from onnxruntime.quantization import QuantType, quantize_static
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 _INT8_ARITHMETIC = 4
+# Those that gain from int8, and the ones between them. Means and normalisations lose much and gain little.
+_STATIC_OPS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool"]
 
 
-def quantize(path: Path, scheme: str, names: Sequence[str], examples: Iterable[Sequence[torch.Tensor]]) -> None:
-    """In place. The model's metadata, and so its contract, stays."""
+def quantize(path: Path, scheme: str, names: Sequence[str], examples: Iterable[Sequence[torch.Tensor]]) -> bool:
+    """Returns whether anything was quantised. In place. The model's metadata, and so its contract, stays."""
     model = onnx.load(path)
     # The quantiser infers shapes itself, and refuses a model whose notes are more exact than its own.
     del model.graph.value_info[:]
@@ -22,11 +24,13 @@ def quantize(path: Path, scheme: str, names: Sequence[str], examples: Iterable[S
         quantizer = MatMulNBitsQuantizer(
             model, bits=8, block_size=128, is_symmetric=True, accuracy_level=_INT8_ARITHMETIC
         )
+        quantizer.model.replace_gemm_with_matmul()
         quantizer.process()
         onnx.save(quantizer.model.model, path)
     else:
         feeds = ({name: tensor.numpy() for name, tensor in zip(names, flat, strict=True)} for flat in examples)
         reader = SimpleNamespace(get_next=lambda: next(feeds, None))
         options = {"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
-        quantize_static(model, path, reader, per_channel=True, activation_type=QuantType.QUInt8, extra_options=options)
+        quantize_static(model, path, reader, op_types_to_quantize=_STATIC_OPS, per_channel=True, activation_type=QuantType.QUInt8, extra_options=options)
     path.with_name(f"{path.name}.data").unlink(missing_ok=True)
+    return any(node.op_type in ("MatMulNBits", "DequantizeLinear") for node in onnx.load(path).graph.node)
