@@ -4,10 +4,11 @@ import json
 import statistics
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
-from executorch.runtime import Runtime
+from executorch.exir._serialize._program import deserialize_pte_binary
 
 from benchmarks import plain_export
 from benchmarks.common import EXPORTPIPE, OUT, PLAIN, PRETRAINED, execute, in_turns, show
@@ -27,14 +28,13 @@ HEADERS = ["model", "shape", "eager", "default .pte", "our .pte", "default ONNX"
 HEADERS += [".pte vs default", ".pte vs eager", "ONNX vs default"]
 
 
-def planned(path: object, method: str) -> int:
-    program = Runtime.get().load_program(path)
-    facts = program.metadata(method)
-    return sum(map(facts.memory_planned_buffer_size, range(facts.num_memory_planned_buffers())))
+def planned(path: Path, method: str) -> int:
+    plans = deserialize_pte_binary(path.read_bytes()).program.execution_plan
+    return next(sum(plan.non_const_buffer_sizes) for plan in plans if plan.name == method)
 
 
 @torch.no_grad()
-def main(rows: Sequence[tuple[Any, ...]] = ROWS, folder: Any = PRETRAINED) -> None:
+def main(rows: Sequence[tuple[Any, ...]] = ROWS, folder: Path = PRETRAINED) -> None:
     torch.set_num_threads(1)
     set_threads(1)
     timings, sizes, gains = [], [], []

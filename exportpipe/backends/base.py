@@ -43,6 +43,21 @@ class Lowering:
         """Decompositions for these backend or delegate names."""
         return self.rewriter.lowering_table(backends, self.optimize, self.repairs)
 
+    def edit(
+        self,
+        name: str,
+        program: ExportedProgram,
+        apply: Callable[..., Iterable[Node]],
+        *args: Any,
+        optimization: bool = True,
+    ) -> None:
+        """Run a pass over the graph, unless the config turned it off. It yields the nodes that it served."""
+        from exportpipe._upstream.programs import tidy
+
+        if self.rewriter.allows(name) and (self.optimize or not optimization):
+            self.note(name, apply(program, *args), optimization)
+            tidy(program)
+
     def note(self, name: str, nodes: Iterable[Node], optimization: bool = False) -> None:
         """Report a repair, at the lines behind these nodes."""
         self.repairs += [Repair(name, from_stack_trace(node.stack_trace), optimization) for node in nodes]

@@ -21,8 +21,7 @@ class Pt2(Backend):
         for method, program in job.programs.items():
             if rewrites := job.rewrites("pt2"):
                 program = programs.decompose(program, rewrites, {})
-            if job.rewriter.allows("size_arithmetic"):
-                job.note("size_arithmetic", size_arithmetic.apply(program, size_arithmetic.FOR_PT2))
+            job.edit("size_arithmetic", program, size_arithmetic.apply, size_arithmetic.FOR_PT2, optimization=False)
             programs.tidy(program)
             programs.drop_unused_weights(program)
             programs.shrink_examples(program)

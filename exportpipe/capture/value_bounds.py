@@ -20,6 +20,8 @@ _SAME_VALUES = {
 }
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "floor_divide": "//", "remainder": "%", "div": "/"}
 _ARITHMETIC |= {"maximum": "max", "minimum": "min", "clamp_min": "max", "clamp_max": "min"}
+_ARITHMETIC |= {"ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
+_FILLS = {"ones": 1, "new_ones": 1, "ones_like": 1, "zeros": 0, "new_zeros": 0, "zeros_like": 0}
 
 
 class ValueBounds:
@@ -29,7 +31,7 @@ class ValueBounds:
     def of(self, value: Any, depth: int = 0) -> Interval:
         if not isinstance(value, Node):
             return (value, value) if isinstance(value, int | float) else _ANYTHING
-        if depth > 50 or any(_writes_to(user, value) for user in value.users):
+        if depth > 50 or is_written_to(value):
             return _ANYTHING
         if value not in self.known:
             self.known[value] = self._derive(value, depth + 1)
@@ -39,10 +41,12 @@ class ValueBounds:
         result = node.meta.get("val")
         if isinstance(result, torch.SymInt):
             return extent(result)
-        if isinstance(result, torch.Tensor) and result.dtype is torch.bool:
-            return 0, 1
-        if node.op != "call_function" or not node.args:
-            return _ANYTHING
+        low, high = self._by_op(node, result, depth) if node.op == "call_function" and node.args else _ANYTHING
+        if getattr(result, "dtype", None) is torch.bool:
+            return (low, high) if 0 <= low <= high <= 1 else (0, 1)
+        return low, high
+
+    def _by_op(self, node: Node, result: Any, depth: int) -> Interval:
         op = getattr(node.target, "__name__", "").partition(".")[0]
         first, *rest = node.args
         low, high = self.of(first, depth)
@@ -50,16 +54,21 @@ class ValueBounds:
         if op in _SAME_VALUES or op == "getitem" or (op in ("max", "min") and not rest):
             return low, high
         if op in ("to", "_to_copy", "round", "floor", "ceil") and math.isfinite(high - low):
-            fits = getattr(result, "dtype", None) not in (torch.int8, torch.uint8, torch.int16)
-            return (math.floor(low), math.ceil(high)) if fits else _ANYTHING
-        if op in _ARITHMETIC and len(rest) == 1 and not node.kwargs:
+            return _ANYTHING if _wraps(result) else (math.floor(low), math.ceil(high))
+        if op in _ARITHMETIC and len(rest) == 1 and not node.kwargs and not _wraps(result):
             operands = {"a": (low, high), "b": self.of(rest[0], depth)}
             return bounds(apply(_ARITHMETIC[op], name("a"), name("b")), operands)
+        if op == "__and__" and result.dtype is torch.bool:
+            return min(low, self.of(rest[0], depth)[0]), 1
         if op == "clamp":
             least, most = (*rest, None, None)[:2]
             least, most = (-math.inf if least is None else least), (math.inf if most is None else most)
             clamped = apply("min", apply("max", name("x"), name("least")), name("most"))
             return bounds(clamped, {"x": (low, high), "least": self.of(least, depth), "most": self.of(most, depth)})
+        if op in _FILLS:
+            return _FILLS[op], _FILLS[op]
+        if op == "arange" and len(rest) < 2:
+            return (low, self.of(rest[0], depth)[1]) if rest else (0, high)
         if op == "sigmoid":
             return 0, 1
         if isinstance(source, torch.Tensor) and isinstance(result, torch.Tensor):
@@ -72,10 +81,18 @@ class ValueBounds:
         return _ANYTHING
 
 
+def _wraps(result: Any) -> bool:
+    return getattr(result, "dtype", None) in (torch.int8, torch.uint8, torch.int16)
+
+
+def is_written_to(node: Node) -> bool:
+    return any(_writes_to(user, node) for user in node.users)
+
+
 def _writes_to(user: Node, value: Node) -> bool:
     """Whether `user` changes the value in place, itself or through a view."""
     if not isinstance(user.target, OpOverload) or not user.args or user.args[0] is not value:
         return False
     if schema_of(user.target).is_mutable:
         return True
-    return user.target.is_view and any(_writes_to(next_user, user) for next_user in user.users)
+    return user.target.is_view and is_written_to(user)

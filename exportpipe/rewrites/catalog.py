@@ -33,7 +33,11 @@ CATALOG = {
     "delegate_limits": Entry("xnnpack", "Keeps a node out of the delegate where it would be mishandled.", False),
     "attention": Entry("xnnpack (speed)", "Attention as two matmuls and a softmax that the delegate takes whole."),
     "patches": Entry("executorch, onnx (speed)", "Turns `unfold` and `fold` without overlap into reshapes."),
-    "linear": Entry("xnnpack (speed)", "Turns `addmm` and `mm` with a constant weight into `linear`.", False),
+    "idle_masks": Entry("executorch, onnx (speed)", "Drops the parts of an attention mask that hide nothing.", False),
+    "group_norm": Entry("xnnpack (speed)", "Computes group norm with ops that the delegate has."),
+    "conv1d_chains": Entry("xnnpack (speed)", "Keeps a chain of 1-D convolutions in one layout.", False),
+    "gelu": Entry("xnnpack (speed)", "Fuses a GELU that is spelled out in elementwise ops.", False),
+    "linear": Entry("xnnpack (speed)", "Makes `linear` of `addmm`, and one for each part of a split result.", False),
     "constant_folding": Entry("executorch (speed)", "Computes what depends on weights alone at export.", False),
     "views": Entry("executorch (speed)", "Drops copies, merges chains of views and computes repeats once.", False),
 }

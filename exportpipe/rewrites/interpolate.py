@@ -11,9 +11,11 @@ import torch.nn.functional as F
 
 from exportpipe.rewrites.adaptive_pool import average
 from exportpipe.rewrites.rewrite import rewrite
-from exportpipe.rewrites.sizes import per_axis, varies
+from exportpipe.rewrites.sizes import extent, per_axis, varies
 
 _LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}
+# From a short axis, one product with a matrix of weights is quicker than four gathers.
+_DENSE_UP_TO = 64
 
 
 @rewrite(F.interpolate)
@@ -94,6 +96,14 @@ def _resample(x: torch.Tensor, axis: int, count: Any, scale: Any, mode: str, cor
         share = along(source - source.floor())
         return take(source) * (1 - share) + take(source + 1) * share
     first = source.floor()
+    if extent(size)[1] <= _DENSE_UP_TO:
+        taps = [first + tap for tap in (-1, 0, 1, 2)]
+        members = torch.arange(size, device=x.device).to(dtype).unsqueeze(1)
+        hits = [
+            (members == tap.clamp(min=0).minimum(number(size - 1))) * _cubic((source - tap).abs(), -0.75)
+            for tap in taps
+        ]
+        return (x.transpose(axis, -1) @ sum(hits[1:], hits[0]).to(x.dtype)).transpose(axis, -1).contiguous()
     return sum(take(first + tap) * along(_cubic((source - first - tap).abs(), -0.75)) for tap in (-1, 0, 1, 2))
 
 

@@ -1,5 +1,6 @@
 """XNNPACK packs a constant weight for `linear` once, and takes any rank, so the reshapes around it can go."""
 
+import operator
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -12,7 +13,7 @@ from exportpipe.rewrites.graph_edits import insert, value
 from exportpipe.rewrites.sizes import always
 
 
-def apply(program: ExportedProgram, weights: Mapping[Node, torch.Tensor]) -> Iterator[Node]:
+def from_products(program: ExportedProgram, weights: Mapping[Node, torch.Tensor]) -> Iterator[Node]:
     transposed: dict[Node, Node] = {}
     for node in list(program.graph.nodes):
         if node.target not in (aten("addmm"), aten("mm")) or node.kwargs:
@@ -31,3 +32,21 @@ def apply(program: ExportedProgram, weights: Mapping[Node, torch.Tensor]) -> Ite
                 node, rows = user, rows.args[0]
         programs.replace_node(program, node, insert(node, aten("linear"), rows, transposed[weight], *bias))
         yield node
+
+
+def per_part(program: ExportedProgram, weights: Mapping[Node, torch.Tensor]) -> Iterator[Node]:
+    """A fused projection whose result is split, as for query, key and value, would be copied outside the delegate."""
+    for split in program.graph.find_nodes(op="call_function", target=aten("split_with_sizes")):
+        fused, sizes, axis = (*split.args, 0)[:3]
+        if fused.target is not aten("linear") or len(fused.users) > 1 or axis not in (-1, value(fused).ndim - 1):
+            continue
+        rows, *stored = (argument for argument in fused.args if argument is not None)
+        if not all(node in weights for node in stored) or not all(isinstance(size, int) for size in sizes):
+            continue
+        for part in (user for user in list(split.users) if user.target is operator.getitem):
+            own = [
+                programs.add_constant(program, weights[n].detach().split(sizes)[part.args[1]].clone(), n)
+                for n in stored
+            ]
+            programs.replace_node(program, part, insert(part, aten("linear"), rows, *own))
+        yield split

@@ -11,7 +11,9 @@ from exportpipe.rewrites.rewrite import rewrite
 def additive_mask(mask: torch.Tensor, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
     """The mask as a bias that leaves no row fully masked, and a factor that is 0 for the rows that were."""
     if mask.dtype is torch.bool:
-        mask = torch.where(mask, 0.0, -torch.inf).to(dtype)
+        # Arithmetic, unlike `where`, runs in a delegate. Half the lowest number leaves room for the scores.
+        seen = mask.to(dtype)
+        return (1 - seen) * (torch.finfo(dtype).min / 2), seen.amax(-1, keepdim=True)
     live = mask.amax(-1, keepdim=True) != -torch.inf
     return torch.where(live, mask, 0.0), live.to(dtype)
 

@@ -10,7 +10,7 @@ from torch.fx import Node
 from exportpipe._upstream import programs
 from exportpipe._upstream.names import OpOverload, aten, pytree, schema_of
 from exportpipe.rewrites.graph_edits import value
-from exportpipe.rewrites.sizes import always
+from exportpipe.rewrites.sizes import always, varies
 
 _COPIES = {aten("clone"), aten("alias"), aten("detach"), aten("lift_fresh_copy")}
 _IDLE_AT_SAME_SHAPE = {aten("view"), aten("expand"), aten("slice.Tensor"), aten("repeat")}
@@ -28,6 +28,19 @@ def apply(program: ExportedProgram) -> Iterator[Node]:
             twin = _idle_source(node) or (seen.setdefault(_identity(node), node) if _is_pure(node) else node)
             if twin is not node:
                 node.replace_all_uses_with(twin)
+                yield node
+
+
+def without_size_arguments(program: ExportedProgram) -> Iterator[Node]:
+    """XNNPACK takes a reshape only with fixed sizes and one -1. Any other would end its partition."""
+    for node in program.graph.nodes:
+        if node.target in _RESHAPES and value(node).dtype is torch.float32:
+            shape = value(node).shape
+            if sum(map(varies, shape)) == 1 and all(always(size >= 1) for size in shape):
+                node.target, node.args = (
+                    aten("view"),
+                    (node.args[0], [-1 if varies(size) else int(size) for size in shape]),
+                )
                 yield node
 
 

@@ -7,6 +7,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from exportpipe.backends.base import Lowering
+from exportpipe.rewrites.applying import Table
 
 
 class Delegate:
@@ -20,9 +21,9 @@ class Delegate:
     def quantized(self, program: ExportedProgram, method: str) -> ExportedProgram:
         return program
 
-    def whole_ops(self, program: ExportedProgram) -> set[Any]:
-        """Ops that the delegate would rather have undecomposed."""
-        return set()
+    def decompositions(self, default: Table) -> Table:
+        """Without those of ops that the delegate would rather have whole."""
+        return dict(default)
 
     def runs(self, node: Node) -> bool:
         """Whether the delegate will take this node, which has no kernel outside it."""

@@ -1,7 +1,6 @@
 """Decomposes a program into ops that the delegate or a kernel can run, with bounded sizes."""
 
 import math
-from collections.abc import Callable, Iterable
 
 import torch
 from torch.export import ExportedProgram
@@ -16,17 +15,18 @@ from exportpipe.backends.executorch.delegates import Delegate
 from exportpipe.capture.diagnosis import unbounded
 from exportpipe.capture.locations import from_stack_trace
 from exportpipe.problems import Problem, ProblemError
-from exportpipe.rewrites import constant_folding, linear, size_arithmetic, views
+from exportpipe.rewrites import constant_folding, conv1d_chains, gelu, idle_masks, linear, size_arithmetic, views
 from exportpipe.rewrites.sizes import extent
 
 _DECOMPOSITION_ROUNDS = 4
 
 
 def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
+    job.edit("idle_masks", job.programs[method], idle_masks.apply)
     program = delegate.quantized(job.programs[method], method)
     rewrites = job.rewrites("executorch", delegate.name)
     everything = edge.default_decompositions()
-    usual = {op: function for op, function in everything.items() if op not in delegate.whole_ops(program)}
+    usual = delegate.decompositions(everything)
     kernels = kernel_names()
     for _ in range(_DECOMPOSITION_ROUNDS):
         program = programs.decompose(program, rewrites, usual)
@@ -38,7 +38,7 @@ def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
             and not delegate.runs(node)
         ]
         remedies = {n.target: everything.get(n.target) or programs.known_decomposition(n.target) for n in stranded}
-        if not job.rewriter.allows("missing_kernels") or not any(f and op not in usual for op, f in remedies.items()):
+        if not job.rewriter.allows("missing_kernels") or all(usual.get(op) is f for op, f in remedies.items()):
             break
         job.note("missing_kernels", (n for n in stranded if remedies[n.target] and n.target not in everything))
         usual |= {op: function for op, function in remedies.items() if function}
@@ -55,18 +55,15 @@ def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
             node: programs.value_of(program, spec) for node, spec in stored if spec.target not in job.contract.state
         }
 
-    def run(name: str, edit: Callable[[], Iterable[Node]], is_optimization: bool = True) -> None:
-        if job.rewriter.allows(name) and (job.optimize or not is_optimization):
-            job.note(name, edit(), is_optimization)
-            programs.tidy(program)
-
-    run(
-        "size_arithmetic", lambda: size_arithmetic.apply(program, size_arithmetic.FOR_EXECUTORCH), is_optimization=False
-    )
-    run("views", lambda: views.apply(program))
-    run("constant_folding", lambda: constant_folding.apply(program, weights()))
+    job.edit("size_arithmetic", program, size_arithmetic.apply, size_arithmetic.FOR_EXECUTORCH, optimization=False)
+    job.edit("views", program, views.apply)
+    job.edit("constant_folding", program, constant_folding.apply, weights())
     if delegate.name == "xnnpack":
-        run("linear", lambda: linear.apply(program, weights()))
+        job.edit("gelu", program, gelu.apply)
+        job.edit("conv1d_chains", program, conv1d_chains.apply, weights())
+        job.edit("linear", program, linear.from_products, weights())
+        job.edit("linear", program, linear.per_part, weights())
+        job.edit("views", program, views.without_size_arguments)
     views.make_contiguous(program)
     programs.drop_unused_weights(program)
     return program

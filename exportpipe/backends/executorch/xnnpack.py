@@ -2,13 +2,18 @@
 
 from typing import Any
 
+import torch
+from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from exportpipe._upstream.names import aten
+from exportpipe._upstream.xnnpack_ops import MatmulConfig, axis_ops_get_the_usual_layout
 from exportpipe.backends.executorch.delegates import Delegate
+from exportpipe.rewrites.applying import Table
 from exportpipe.rewrites.delegate_limits import is_mishandled
+from exportpipe.rewrites.sizes import always
 
 
 class Xnnpack(Delegate):
@@ -16,7 +21,7 @@ class Xnnpack(Delegate):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.partitioner = XnnpackPartitioner()
+        self.partitioner = XnnpackPartitioner([*ALL_PARTITIONER_CONFIGS, MatmulConfig])
         self.configs = self.partitioner.target_partitioner_configs
         if self.job.rewriter.allows("delegate_limits"):
             for config in self.configs.values():
@@ -30,16 +35,26 @@ class Xnnpack(Delegate):
 
         return quantize(program, scheme, self.job.examples(method))
 
-    def whole_ops(self, program: ExportedProgram) -> set[Any]:
-        return {aten(name) for name in ("linear", "max_pool2d", "hardswish", "upsample_bilinear2d.vec")}
+    def decompositions(self, default: Table) -> Table:
+        def matmul(a: torch.Tensor, b: torch.Tensor) -> Any:
+            is_batched = a.ndim == b.ndim == 4 and all(
+                always(m == n) for m, n in zip(a.shape[:2], b.shape[:2], strict=True)
+            )
+            is_whole = (
+                is_batched and a.dtype is torch.float32 and self.job.optimize and self.job.rewriter.allows("attention")
+            )
+            return NotImplemented if is_whole else default[aten("matmul")](a, b)
+
+        whole = {aten(name) for name in ("linear", "max_pool2d", "hardswish", "upsample_bilinear2d.vec")}
+        return {op: function for op, function in default.items() if op not in whole} | {aten("matmul"): matmul}
 
     def runs(self, node: Node) -> bool:
         config = self.configs.get(getattr(node.target, "__name__", None))
-        is_top_level = node.graph.owning_module is not None
-        return is_top_level and config is not None and bool(config.check_constraints(node, self.program))
+        return config is not None and bool(config.check_constraints(node, self.program))
 
     def take(self, manager: Any) -> Any:
-        return manager.to_backend(self.partitioner)
+        with axis_ops_get_the_usual_layout():
+            return manager.to_backend(self.partitioner)
 
     def _within_limits(self, accepts: Any) -> Any:
         def check(node: Node, program: ExportedProgram) -> bool:

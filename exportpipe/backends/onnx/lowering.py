@@ -17,6 +17,7 @@ from exportpipe.backends.base import Built, Lowering, nothing_quantized
 from exportpipe.backends.onnx.backend import CONTRACT_KEY, STATE_KEY
 from exportpipe.backends.onnx.translations import translations
 from exportpipe.problems import Problem, ProblemError
+from exportpipe.rewrites import idle_masks
 
 # Protobuf cannot write a file of 2 GiB.
 EXTERNAL_DATA_FROM = 2_000_000_000
@@ -26,6 +27,7 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
     built = Built()
     for method, program in job.programs.items():
         signature = job.contract.methods[method]
+        job.edit("idle_masks", program, idle_masks.apply)
         overrides = translations(program, job)
         program = programs.decompose(program, job.rewrites("onnx"), decompositions(options.get("opset")))
         state = {spec.target: programs.value_of(program, spec) for spec in programs.stored(program).values()}

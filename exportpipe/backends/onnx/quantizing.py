@@ -31,6 +31,14 @@ def quantize(path: Path, scheme: str, names: Sequence[str], examples: Iterable[S
         feeds = ({name: tensor.numpy() for name, tensor in zip(names, flat, strict=True)} for flat in examples)
         reader = SimpleNamespace(get_next=lambda: next(feeds, None))
         options = {"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
-        quantize_static(model, path, reader, op_types_to_quantize=_STATIC_OPS, per_channel=True, activation_type=QuantType.QUInt8, extra_options=options)
+        quantize_static(
+            model,
+            path,
+            reader,
+            op_types_to_quantize=_STATIC_OPS,
+            per_channel=True,
+            activation_type=QuantType.QUInt8,
+            extra_options=options,
+        )
     path.with_name(f"{path.name}.data").unlink(missing_ok=True)
     return any(node.op_type in ("MatMulNBits", "DequantizeLinear") for node in onnx.load(path).graph.node)
