@@ -1,12 +1,19 @@
 """`passed` holds for the whole range, also where no sample would look."""
 
+from contextlib import contextmanager
+
 import pytest
 import torch
 import yaml
 from conftest import BODY_LINE, FOUR_TARGETS
 from inprocess import lowered, switch_off
 
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
 import exportpipe
+from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.shape_env import AuditedShapeEnv
+from exportpipe.problems import ProblemError
 
 WIDE = {"n": {"min": 0, "max": 40_000}, "m": {"min": 1, "max": 40_000}}
 TWO_VECTORS = {"x": {"shape": ["n"]}, "y": {"shape": ["m"]}}
@@ -118,14 +125,29 @@ def test_a_backends_own_guards_are_audited(project, fault, code):
     ] * bool(code)
 
 
-def test_without_the_convolution_remedy_the_audit_sees_the_cap_before_anything_runs(project, monkeypatch):
-    def guards():
-        findings, _ = lowered(project, torch.nn.Conv1d(1, 8, 251))
-        return [guard.condition for guard in findings.findings["forward"].guards]
-
+@pytest.fixture
+def long_convolution(project):
     dims = {"n": {"min": 5000, "max": 300_000, "opt": 10_000}}
     project.configure(dims=dims, inputs={"input": {"shape": [1, 1, "n"]}}, backends=["executorch"])
-    assert guards() == []
+    return lambda: lowered(project, torch.nn.Conv1d(1, 8, 251))[0]
+
+
+def test_without_the_convolution_remedy_the_audit_sees_the_kernel_choice(long_convolution, monkeypatch):
+    assert long_convolution().findings["forward"].assumed == []
     switch_off(monkeypatch, "exportpipe.pipeline.lowering.no_kernel_choice")
-    (cap,) = guards()
-    assert (cap.evaluate({"n": 20_480}), cap.evaluate({"n": 20_481})) == (True, False)
+    result = long_convolution()
+    assert [str(condition) for condition in result.findings["forward"].assumed] == ["n > 20480"]
+    assert result.built.bounds == {"forward": [[1, 1, 300_000]]}
+
+
+def test_the_cap_that_torch_would_set_is_caught_without_running_the_artifact(long_convolution, monkeypatch):
+    @contextmanager
+    def torch_answers_its_own_guards():
+        with replaced(AuditedShapeEnv, "evaluate_expr", ShapeEnv.evaluate_expr):
+            yield
+
+    switch_off(monkeypatch, "exportpipe.pipeline.lowering.no_kernel_choice")
+    monkeypatch.setattr("exportpipe.pipeline.lowering.every_guard_visible", torch_answers_its_own_guards)
+    with pytest.raises(ProblemError) as caught:
+        long_convolution()
+    assert (caught.value.problem.code, caught.value.problem.dims) == ("range-narrowed", {"n": 20_481})

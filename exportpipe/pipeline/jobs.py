@@ -106,6 +106,7 @@ class Jobs:
         return {name: captured.summary for name, captured in self.captures.items()}
 
     def lower(self, target: Target, paths: dict[str, Path], elsewhere: Mapping[str, tuple[Domain, Sizes]]) -> Lowered:
+        self.recorder.by_user_only = True
         job = Lowering(
             programs={name: captured.program for name, captured in self.captures.items()},
             paths=paths,

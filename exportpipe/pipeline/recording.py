@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from exportpipe.capture.locations import is_standard_library, is_user_file
+from exportpipe.capture.locations import current_location, is_standard_library, is_user_file
 from exportpipe.pipeline.dependencies import Observed, observe
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
@@ -16,10 +16,12 @@ _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
 class Recorder:
     def __init__(self, scratch: str) -> None:
         self.observed: Observed = {}
-        self.ignored = (*_SYSTEM, scratch, os.path.join(tempfile.gettempdir(), "torchinductor_"))
+        self.ignored: tuple[str, ...] = (*_SYSTEM, scratch, os.path.join(tempfile.gettempdir(), "torchinductor_"))
         self.written: set[str] = set()
         self.library_paths = set(sys.path)
         self.is_busy = False
+        # While lowering, compilers and converters read much that is their own.
+        self.by_user_only = False
 
     def start(self) -> None:
         sys.addaudithook(self._on_event)
@@ -44,6 +46,8 @@ class Recorder:
     def note(self, kind: str, subject: Any) -> None:
         if self.is_busy or not isinstance(subject, str | bytes | os.PathLike):
             return
+        if self.by_user_only and current_location() is None:
+            return
         self.is_busy = True
         try:
             subject = os.fsdecode(subject) if kind == "env" else os.path.abspath(os.fsdecode(subject))
@@ -57,8 +61,10 @@ class Recorder:
         if event == "open" and not isinstance(args[0], int):
             if args[2] & (os.O_WRONLY | os.O_CREAT):
                 self.written.add(os.path.abspath(os.fsdecode(args[0])))
-            else:
+            elif _caller() is not None or str(args[0]).endswith(".py"):
                 self.note("file", args[0])
+        elif event == "tempfile.mkdtemp":
+            self.ignored += (os.path.abspath(os.fsdecode(args[0])),)
         elif event in ("os.listdir", "os.scandir") and _caller() is not None:
             self.note("folder", args[0] or ".")
         elif event in ("sqlite3.connect", "ctypes.dlopen") and args[0] and os.path.isfile(args[0]):
@@ -81,7 +87,7 @@ def _caller() -> str | None:
     """The file that called into the standard library, or None if that was the import system."""
     frame: FrameType | None = sys._getframe(2)  # noqa: SLF001
     while frame and is_standard_library(frame.f_code.co_filename):
-        if "importlib" in frame.f_code.co_filename:
+        if any(part in frame.f_code.co_filename for part in ("importlib._", "importlib/metadata", "zipimport")):
             return None
         frame = frame.f_back
     return frame.f_code.co_filename if frame else None

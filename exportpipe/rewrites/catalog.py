@@ -35,7 +35,6 @@ CATALOG = {
     "patches": Entry("executorch, onnx (speed)", "Turns `unfold` and `fold` without overlap into reshapes."),
     "idle_masks": Entry("executorch, onnx (speed)", "Drops the parts of an attention mask that hide nothing.", False),
     "group_norm": Entry("xnnpack (speed)", "Computes group norm with ops that the delegate has."),
-    "conv1d_chains": Entry("xnnpack (speed)", "Keeps a chain of 1-D convolutions in one layout.", False),
     "gelu": Entry("xnnpack (speed)", "Fuses a GELU that is spelled out in elementwise ops.", False),
     "linear": Entry("xnnpack (speed)", "Makes `linear` of `addmm`, and one for each part of a split result.", False),
     "constant_folding": Entry("executorch (speed)", "Computes what depends on weights alone at export.", False),

@@ -15,7 +15,7 @@ from exportpipe.backends.executorch.delegates import Delegate
 from exportpipe.capture.diagnosis import unbounded
 from exportpipe.capture.locations import from_stack_trace
 from exportpipe.problems import Problem, ProblemError
-from exportpipe.rewrites import constant_folding, conv1d_chains, gelu, idle_masks, linear, size_arithmetic, views
+from exportpipe.rewrites import constant_folding, gelu, idle_masks, linear, size_arithmetic, views
 from exportpipe.rewrites.sizes import extent
 
 _DECOMPOSITION_ROUNDS = 4
@@ -60,7 +60,6 @@ def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
     job.edit("constant_folding", program, constant_folding.apply, weights())
     if delegate.name == "xnnpack":
         job.edit("gelu", program, gelu.apply)
-        job.edit("conv1d_chains", program, conv1d_chains.apply, weights())
         job.edit("linear", program, linear.from_products, weights())
         job.edit("linear", program, linear.per_part, weights())
         job.edit("views", program, views.without_size_arguments)
