@@ -424,4 +424,20 @@ def detect(boxes, scores, labels):
 
 
 kind("assignments", assign, N, [3, "n"], [3, "n"])
+kind(
+    "spectra",
+    lambda x: (
+        torch.fft.irfft(torch.fft.rfft(x, 8, 1, "ortho").conj() / (1 + 2j), dim=1),
+        torch.fft.rfft(x, dim=1).abs(),
+    ),
+    N,
+    SEQ,
+)
+kind(
+    "channels_then_axis",
+    lambda m, x: (m(x).softmax(-1), m(x).relu().view(1, 2, -1, 2), m(x) @ m(x).transpose(2, 3)),
+    {"h": (2, 6)},
+    [1, 2, "h", 4],
+    layer=lambda: nn.Conv2d(2, 2, 1),
+)
 kind("batched_nms", detect, {"n": (1, 12)}, {"shape": ["n", 4], "range": [0, 1]}, UNIT, ints(["n"], 0, 2))

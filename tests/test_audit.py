@@ -7,7 +7,6 @@ import torch
 import yaml
 from conftest import BODY_LINE, FOUR_TARGETS
 from inprocess import lowered, switch_off
-
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import exportpipe

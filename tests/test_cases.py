@@ -30,6 +30,13 @@ def test_a_reported_case_passes(config, tmp_path):
     assert outcomes(config, tmp_path) == [([], [])] * 4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("config", sorted((ROOT / "tests" / "styles").glob("*.yaml")), ids=lambda path: path.stem)
+def test_a_model_in_another_style_passes(config, tmp_path):
+    for problems, notes in outcomes(config, tmp_path):
+        assert problems == [] and not any("without optimisations" in note for note in notes)
+
+
 def test_an_output_whose_rank_changes_is_refused_with_the_cause_and_the_line(tmp_path):
     for (problem,), _ in outcomes(ROOT / "tests" / "cases" / "squeeze_batch.yaml", tmp_path):
         assert (problem.code, problem.dims, problem.location) == ("output-changes", {"batch": 1}, "squeeze_batch.py:13")

@@ -9,7 +9,9 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram, _trace
 from torch.fx.experimental.proxy_tensor import _ModuleStackTracer, get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
 from torch.fx.proxy import TracerBase
+from torch.fx.traceback import preserve_node_meta
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from exportpipe._upstream.patching import replaced
@@ -33,6 +35,21 @@ def export_again(module: torch.nn.Module, source: ExportedProgram) -> ExportedPr
     inputs = source.graph.find_nodes(op="placeholder")[-len(source.graph_signature.user_inputs) :]
     shapes = [node.meta["val"].shape for node in inputs]
     return _export(module, source.example_inputs[0], shapes, fake_mode_of(source), env_of(source))
+
+
+def export_through(source: ExportedProgram, run: Callable[[torch.fx.Node, Any, Any], Any]) -> ExportedProgram:
+    """Export again, with `run` in place of each op for which it does not return `NotImplemented`."""
+
+    class Interpreter(PropagateUnbackedSymInts):
+        def run_node(self, n: torch.fx.Node) -> Any:
+            result = run(n, *self.fetch_args_kwargs_from_env(n)) if n.op == "call_function" else NotImplemented
+            return super().run_node(n) if result is NotImplemented else result
+
+    inner: Any = source.module(check_guards=False)
+    outer = type("Flat", (torch.nn.Module,), {"forward": lambda _, *flat: Interpreter(inner).run(*flat)})()
+    share_members(outer, inner)
+    with preserve_node_meta():
+        return export_again(outer, source)
 
 
 def _export(
@@ -116,13 +133,8 @@ def fake_mode_of(program: ExportedProgram) -> FakeTensorMode:
 def forget_cached_shapes(program: ExportedProgram) -> None:
     """A cached result would skip the op's questions, and so hide its guards from the next ledger."""
     env = env_of(program)
-    env.fake_tensor_cache.clear()
+    env.shape_caches.clear()
     env.pending_fresh_unbacked_symbols.clear()
-
-
-def stop_caching_shapes(fake: Any) -> None:
-    """Under `torch.cond`, one op on the same symbols can have another result in each branch."""
-    fake.fake_mode.cache_enabled = False
 
 
 def share_members(wrapper: torch.nn.Module, model: torch.nn.Module) -> None:

@@ -33,6 +33,7 @@ UNBOUNDED = 2**40
 
 class AuditedShapeEnv(ShapeEnv):
     def __init__(self, ledger: Ledger) -> None:
+        self.shape_caches: dict[Path, dict[Any, Any]] = {}
         super().__init__(tracked_fakes=[], trace_asserts=True)
         self.ledger = ledger
         self.meaning: dict[Any, Expr] = {}
@@ -43,6 +44,15 @@ class AuditedShapeEnv(ShapeEnv):
         self.on_data_branch: Callable[[torch.SymBool | torch.Tensor], bool] | None = None
         self.on_specialization: Callable[[FrameType], None] | None = None
         self._translations: dict[Any, Expr | None] = {}
+
+    @property
+    def fake_tensor_cache(self) -> dict[Any, Any]:
+        """One op on the same symbols can have another result in each branch."""
+        return self.shape_caches.setdefault(self._path(), {})
+
+    @fake_tensor_cache.setter
+    def fake_tensor_cache(self, _: Any) -> None:
+        self.shape_caches.clear()
 
     def __deepcopy__(self, memo: Any) -> AuditedShapeEnv:
         return self

@@ -10,7 +10,6 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import Node
 
-from exportpipe._upstream.exporting import stop_caching_shapes
 from exportpipe._upstream.names import ASSERT_SCALAR, pytree
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.alignment import Alignment, Group, align
@@ -46,7 +45,6 @@ class _Joiner:
         self.written = sorted({name for route in self.routes for name in route.writes})
 
     def body(self, flat: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        stop_caching_shapes(flat[0])
         model = self.tracer.entry.model
         members = dict([*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)])
         values = self._sources(flat, members)

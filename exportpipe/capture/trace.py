@@ -5,7 +5,7 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ import torch
 from torch.export import ExportedProgram
 
 from exportpipe._upstream import exporting
+from exportpipe._upstream.causal_hint import masks_are_used_as_given
 from exportpipe._upstream.names import assume
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.data_calls import DataCalls
@@ -78,6 +79,9 @@ class Tracer:
             trace.decisions.append(Decision(taken, current_location()))
             return taken
 
+        def note_hint() -> None:
+            trace.repairs.append(Repair("causal_hint", current_location()))
+
         def body(flat: Sequence[torch.Tensor]) -> list[torch.Tensor]:
             values = [self._read(tensor, leaf, trace.env) for tensor, (_, leaf) in zip(flat, leaves, strict=True)]
             trace.facts = Facts(self.dims_of(values), ValueBounds(self._input_ranges(flat)))
@@ -88,6 +92,7 @@ class Tracer:
                 self.numbers.symbolic(trace.env, trace.repairs),
                 self.rewriter.function_mode(trace.repairs),
                 calls.watching(self.entry.model),
+                masks_are_used_as_given(note_hint) if self.rewriter.allows("causal_hint") else nullcontext(),
             ):
                 outputs = self.entry.call(values, lambda value, _: value)
             outputs = tap() | outputs

@@ -133,6 +133,9 @@ class Jobs:
     def references(self, episodes: list[Episode], watched: Collection[str], path: Path) -> References:
         return self.oracle.references(episodes, watched, path)
 
+    def is_unstable(self, sample: Sample) -> bool:
+        return self.oracle.is_unstable(sample)
+
     def tapped_references(self, episode: Episode, path: Path) -> References:
         return self.oracle.tapped_references(episode, path)
 

@@ -119,6 +119,7 @@ class TargetRun:
             if planned > (room := available_memory()):
                 raise ProblemError(too_large(self.spec.methods[name], "its memory plan takes", planned, room))
         outcomes = trip.validate()
+        report.notes += trip.notes
         describe_samples(report, outcomes, trip.references)
         if not (faults := [outcome.fault for outcome in outcomes if outcome.fault]):
             report.outside_contract = [

@@ -14,6 +14,7 @@ from exportpipe.pipeline.results import Build
 from exportpipe.pipeline.workers import Worker, WorkerDiedError
 from exportpipe.pipeline.workshop import Workshop
 from exportpipe.problems import ProblemError
+from exportpipe.shapes.expr import describe
 from exportpipe.validate import plan
 from exportpipe.validate.probes import probes_of
 from exportpipe.validate.samples import Episode, Fault, Outcome, Probe, References, Sample, Tolerance
@@ -61,6 +62,7 @@ class RoundTrip:
     build: Build
     folder: Path
     references: References = field(init=False)
+    notes: list[str] = field(default_factory=list)
     _worker: Worker | None = None
 
     def __enter__(self) -> "RoundTrip":
@@ -89,7 +91,7 @@ class RoundTrip:
         self.references = shared_references(self.workshop, self.build.captured, is_calibrated(self.target))
         own = [] if self.workshop.options.replay else self._own_episodes()
         outcomes = self.check(self.references)
-        return outcomes + (self.check(self.references_for(own)) if own else [])
+        return self._without_ties(outcomes + (self.check(self.references_for(own)) if own else []))
 
     def require_a_complete_audit(self) -> None:
         """For an artifact that cannot run here: the config's claims and the guards are still judged."""
@@ -123,6 +125,28 @@ class RoundTrip:
                 except ProblemError:
                     answers.append((probe, "crashes"))
         return answers
+
+    def _without_ties(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """Random values now and then land on a tie, where rounding decides. Such a sample is drawn again."""
+        failed = [outcome for outcome in outcomes if outcome.fault]
+        is_drawn = all(
+            o.fault
+            and o.fault.code in ("wrong-result", "wrong-shape")
+            and len(o.episode) == 1
+            and o.episode[0].values == "typical"
+            for o in failed
+        )
+        if not is_drawn or not 0 < len(failed) <= max(1, len(outcomes) // 100):
+            return outcomes
+        samples = [outcome.episode[0] for outcome in failed]
+        if not all(self.workshop.oracle()[0].jobs.is_unstable(sample) for sample in samples):
+            return outcomes
+        again = self.check(self.references_for([(replace(s, draw=1000 + n),) for s in samples for n in range(3)]))
+        self.notes += [
+            f"Values at {describe(s.dims)} were drawn again: eager's own result there turned on rounding."
+            for s in samples
+        ]
+        return [outcome for outcome in outcomes if not outcome.fault] + again
 
     def _own_episodes(self) -> list[Episode]:
         """The shapes that this target's own lowering calls for."""

@@ -17,15 +17,17 @@ CATALOG = {
     "adaptive_pool": Entry("capture", "Builds the windows from the sizes at run time."),
     "interpolate": Entry("capture", "Resamples by gathering, where a size or a scale comes from the input."),
     "size_arguments": Entry("capture", "Lets a size be a pooling window, a pad value, a class count or a step."),
+    "fourier": Entry("capture", "Computes `istft` as a transposed convolution, for any length."),
     "recurrent": Entry("capture, all but pt2", "Keeps LSTM, GRU and RNN whole, then lowers them to a `scan`."),
     "packed_sequence": Entry("capture", "Keeps a packed sequence padded, and masks the recurrence by its lengths."),
     "nms": Entry("capture", "Replaces torchvision's NMS by a dense one, sized for the most boxes possible."),
     "masked_assignment": Entry("capture", "Writes `x[mask] = value` as `where`, with no data-dependent size."),
     "python_numbers": Entry("capture", "Keeps sizes symbolic through `int`, `float`, `len` and `math`.", False),
+    "causal_hint": Entry("capture", "Stops `nn.Transformer` from branching on whether its mask is causal.", False),
     "branches": Entry("capture", "Traces each side of a branch and joins up to 16 paths with `torch.cond`.", False),
     "masked_attention": Entry("onnx, tensorrt", "Zeroes the attention rows whose keys are all masked, as eager does."),
     "pool3d": Entry("executorch", "Pools three axes with the 2-D kernels."),
-    "complex_numbers": Entry("executorch, onnx", "Computes `stft`, `abs` and `angle` with real numbers."),
+    "complex_numbers": Entry("executorch", "Computes `stft`, `rfft` and complex arithmetic on real pairs.", False),
     "missing_kernels": Entry("executorch, onnx", "Expresses ops that have no kernel through ones that do."),
     "size_arithmetic": Entry(
         "executorch, onnx, pt2", "Gives `%` and `//` Python's signs; adds missing operators.", False

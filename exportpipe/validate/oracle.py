@@ -26,6 +26,8 @@ from exportpipe.validate.inputs import Inputs
 from exportpipe.validate.samples import Episode, References, Sample, SampleError, Tolerance
 from exportpipe.validate.store import Call, write_call
 
+_NUDGES, _ROUNDING = 8, 1e-6
+
 
 class _Saved(NamedTuple):
     table: dict[str, torch.Tensor]
@@ -65,6 +67,17 @@ class Oracle:
                         scales[sample.method].append([scale_of(output) for output in outputs.values()])
         references.scales = {m: [statistics.median(s) for s in zip(*rows, strict=False)] for m, rows in scales.items()}
         return references
+
+    def is_unstable(self, sample: Sample) -> bool:
+        """Whether eager's own result jumps when the inputs move by a rounding error, as it does at a tie."""
+        flat = self.inputs[sample.method].make(sample)
+        usual = {name: output.clone() for name, output in self.replaying((sample,))().items()}
+        for _ in range(_NUDGES):
+            nudged = [x * (1 + _ROUNDING * torch.randn_like(x)) if x.is_floating_point() else x for x in flat]
+            self._restore(self.initial)
+            if compare_outputs(list(self.call(sample, nudged).values()), usual, Tolerance(1e-2), []).fault:
+                return True
+        return False
 
     def tapped_references(self, episode: Episode, path: Path) -> References:
         """Eager's results for a program from `capture_tapped`."""

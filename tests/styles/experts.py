@@ -1,7 +1,6 @@
 """A mixture of experts that gathers each expert's tokens and adds the results back."""
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 

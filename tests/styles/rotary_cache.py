@@ -1,7 +1,6 @@
 """Rotary embeddings whose table is rebuilt when a longer input arrives."""
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 

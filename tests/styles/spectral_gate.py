@@ -1,7 +1,6 @@
 """A denoiser that masks a spectrogram and turns it back into a waveform."""
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 

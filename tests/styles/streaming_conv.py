@@ -1,7 +1,6 @@
 """A causal convolution that keeps its left context, and an LSTM cell that keeps its state."""
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 

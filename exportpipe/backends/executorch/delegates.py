@@ -25,7 +25,7 @@ class Delegate:
         """Without those of ops that the delegate would rather have whole."""
         return dict(default)
 
-    def runs(self, node: Node) -> bool:
+    def runs(self, node: Node, program: ExportedProgram) -> bool:
         """Whether the delegate will take this node, which has no kernel outside it."""
         return False
 

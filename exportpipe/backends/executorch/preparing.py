@@ -15,15 +15,19 @@ from exportpipe.backends.executorch.delegates import Delegate
 from exportpipe.capture.diagnosis import unbounded
 from exportpipe.capture.locations import from_stack_trace
 from exportpipe.problems import Problem, ProblemError
-from exportpipe.rewrites import constant_folding, gelu, idle_masks, linear, size_arithmetic, views
+from exportpipe.rewrites import complex_numbers, constant_folding, gelu, idle_masks, linear, size_arithmetic, views
 from exportpipe.rewrites.sizes import extent
 
 _DECOMPOSITION_ROUNDS = 4
 
 
 def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
-    job.edit("idle_masks", job.programs[method], idle_masks.apply)
-    program = delegate.quantized(job.programs[method], method)
+    program = job.programs[method]
+    job.edit("idle_masks", program, idle_masks.apply)
+    if job.rewriter.allows("complex_numbers") and (nodes := complex_numbers.complex_nodes(program)):
+        job.note("complex_numbers", nodes)
+        program = complex_numbers.without_complex(program)
+    program = delegate.quantized(program, method)
     rewrites = job.rewrites("executorch", delegate.name)
     everything = edge.default_decompositions()
     usual = delegate.decompositions(everything)
@@ -35,7 +39,7 @@ def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
             for node in programs.all_nodes(program)
             if isinstance(node.target, OpOverload)
             and not edge.has_kernel(node.target, kernels)
-            and not delegate.runs(node)
+            and not delegate.runs(node, program)
         ]
         remedies = {n.target: everything.get(n.target) or programs.known_decomposition(n.target) for n in stranded}
         if not job.rewriter.allows("missing_kernels") or all(usual.get(op) is f for op, f in remedies.items()):

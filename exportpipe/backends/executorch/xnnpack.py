@@ -28,7 +28,6 @@ class Xnnpack(Delegate):
                 config.check_constraints = self._within_limits(config.check_constraints)
 
     def quantized(self, program: ExportedProgram, method: str) -> ExportedProgram:
-        self.program = program
         if not (scheme := self.options.get("quantize")):
             return program
         from exportpipe.backends.executorch.quantizing import quantize
@@ -48,9 +47,10 @@ class Xnnpack(Delegate):
         whole = {aten(name) for name in ("linear", "max_pool2d", "hardswish", "upsample_bilinear2d.vec")}
         return {op: function for op, function in default.items() if op not in whole} | {aten("matmul"): matmul}
 
-    def runs(self, node: Node) -> bool:
+    def runs(self, node: Node, program: ExportedProgram) -> bool:
         config = self.configs.get(getattr(node.target, "__name__", None))
-        return config is not None and bool(config.check_constraints(node, self.program))
+        # The partitioner does not look inside branches and loops.
+        return node.graph is program.graph and config is not None and bool(config.check_constraints(node, program))
 
     def take(self, manager: Any) -> Any:
         with axis_ops_get_the_usual_layout():

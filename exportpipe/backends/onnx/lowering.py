@@ -37,6 +37,7 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         model = translate(program, options.get("opset"), overrides)
         if (opset := model.opset_imports[""]) != options.get("opset", opset):
             raise ProblemError(Problem("lowering-failed", f"the model does not convert to opset {options['opset']}"))
+        _rename_sampling_modes(model, opset)
         inputs = [*(declared.name for declared in signature.inputs), *state]
         _name(model, program, inputs, [*signature.outputs, *(f"next_{name}" for name in state)])
         model.metadata_props[CONTRACT_KEY] = job.contract.text(method)
@@ -52,6 +53,13 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
                 raise ProblemError(nothing_quantized(scheme))
         built.details["opset"] = opset
     return built
+
+
+def _rename_sampling_modes(model: Any, opset: int) -> None:
+    """Opset 20 renamed them, and the version converter does not look inside branches."""
+    for node in onnx_ir.traversal.RecursiveGraphIterator(model.graph):
+        if node.op_type == "GridSample" and opset >= 20 and "mode" in node.attributes:
+            node.attributes["mode"] = onnx_ir.AttrString("mode", node.attributes["mode"].as_string().removeprefix("bi"))
 
 
 def _name(model: Any, program: ExportedProgram, inputs: list[str], outputs: list[str]) -> None:
