@@ -12,7 +12,8 @@ def first_attempt_only(domain, start, attempt, worth_attempting):
     return cover.Cover([cover.Cell(domain, start, attempt(domain, start, None)[0], None)])
 
 cover.cover = first_attempt_only
-from exportpipe.capture import findings, records
+from exportpipe import findings
+from exportpipe.capture import records
 records.audit_of = lambda *_: findings.Audit()
 """
 

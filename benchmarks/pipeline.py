@@ -14,7 +14,8 @@ from benchmarks.common import EXPORTPIPE, OUT, PLAIN, PRETRAINED, ROOT, execute,
 
 CASES = ROOT / "tests" / "cases"
 # The cases that the plain script gets right on all four targets.
-EASY_CASES = ["batch_one_example", "bilinear_scale", "ceil_pool", "mask_select", "pad_to_fixed", "scaled_residual", "unet_skip"]
+EASY_CASES = ["batch_one_example", "bilinear_scale", "ceil_pool", "mask_select", "pad_to_fixed"]
+EASY_CASES += ["scaled_residual", "unet_skip"]
 SMALL = ROOT / "configs" / "classifier.yaml"
 FOLDER = OUT / "pipeline"
 

@@ -43,4 +43,4 @@ def backend_names() -> list[str]:
 
 
 def backend_plugin(name: str) -> BackendPlugin:
-    return BUILT_IN.get(name) or installed("backends")[name].load()  # type: ignore[no-any-return]
+    return BUILT_IN.get(name) or installed("backends")[name].load()

@@ -97,7 +97,8 @@ def test_a_new_revision_of_downloaded_weights_invalidates(project):
         project.write("hub/models--org--net/refs/main", revision)
 
     members = f"""import huggingface_hub, safetensors.torch
-        file = huggingface_hub.hf_hub_download("org/net", "model.safetensors", cache_dir="{project.folder}/hub", local_files_only=True)
+        hub = {{"cache_dir": "{project.folder}/hub", "local_files_only": True}}
+        file = huggingface_hub.hf_hub_download("org/net", "model.safetensors", **hub)
         self.n = safetensors.torch.load_file(file)["n"].item()"""
     project.forward("return x * self.n", members=members)
     publish("a" * 40, 1.0)

@@ -30,7 +30,7 @@ def test_the_audio_models_least_length_is_found_and_no_file_is_overwritten(proje
 def test_divisibility_is_found_and_the_sides_of_square_examples_vary_apart(project):
     shutil.copy(ROOT / "tests" / "cases" / "unet_skip.py", project.folder)
     config, _ = drafted(project, "unet_skip", "unet_skip.py:Model", "--input", "x=1,1,16,16", "--input", "x=1,1,24,24")
-    assert config["dims"] == dict.fromkeys(("height", "width"), {"min": 4, "max": 96, "opt": 16, "multiple_of": 4})
+    assert config["dims"] == {side: {"min": 4, "max": 96, "opt": 16, "multiple_of": 4} for side in ("height", "width")}
 
 
 def test_one_example_from_a_file_gives_shared_dims_limits_and_ranges(project):

@@ -56,7 +56,7 @@ def test_a_failure_is_shrunk_saved_and_replayed(project):
 def test_a_mismatch_names_the_first_module_that_differs(project):
     members = "self.first, self.second, self.third = nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3)"
     project.forward("x = self.first(x)\nx = self.second(x)\nreturn self.third(x)", members=members)
-    rewrite = "import torch, exportpipe\n\n@exportpipe.rewrite(torch.tanh)\ndef cheap(x):\n    return x.clamp(-1, 1)\n"
+    rewrite = "import torch, exportpipe\n@exportpipe.rewrite(torch.tanh)\ndef cheap(x):\n    return x.clamp(-1, 1)\n"
     project.write("mine.py", rewrite)
     problem = project.configure(rewrites=["mine.py:cheap"]).problem()
     assert (problem.code, problem.location) == ("wrong-result", f"model.py:{BODY_LINE + 1}")

@@ -16,7 +16,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from exportpipe._upstream.patching import replaced
 from exportpipe._upstream.shape_env import PATH_KEY, AuditedShapeEnv, every_guard_visible
-from exportpipe.capture.locations import as_stack_trace, current_location
+from exportpipe.locations import as_stack_trace, current_location
 
 Shape = Sequence[int | torch.SymInt]
 

@@ -59,7 +59,7 @@ def remembered_shapes() -> Iterator[None]:
     known: dict[Any, Any] = {}
 
     def run(self: Any, kind: str, target: Any, args: Any, kwargs: Any, meta: Any) -> Any:
-        key = None
+        key: Any = None
         if isinstance(target, torch._ops.OpOverload | EdgeOpOverload) and not meta.data.get("unbacked_bindings"):
             branch = id(self.fake_tensor_mode), str(meta.data.get("custom"))
             key = getattr(target, "_op", target) if isinstance(target, EdgeOpOverload) else target, branch
@@ -122,7 +122,7 @@ def code_on_demand() -> Iterator[None]:
             generate(module)
             return module.forward(*args, **kwargs)
 
-        type(module).forward = forward  # type: ignore[method-assign]
+        type(module).forward = forward
         vars(module).pop("_code", None)
         return None
 

@@ -34,7 +34,7 @@ def decompose(program: ExportedProgram, rewrites: Table, usual: Table) -> Export
 
     table = {**usual, **{op: partial(first_of, function, usual.get(op)) for op, function in rewrites.items()}}
     env_of(program).pending_fresh_unbacked_symbols.clear()
-    return program.run_decompositions(table)
+    return program.run_decompositions(table)  # type: ignore[no-any-return]
 
 
 def known_decomposition(op: Any) -> Callable[..., Any] | None:
@@ -64,7 +64,7 @@ def stored(program: ExportedProgram) -> dict[Node, InputSpec]:
 
 def value_of(program: ExportedProgram, spec: InputSpec) -> torch.Tensor:
     assert spec.target
-    return program.state_dict.get(spec.target, program.constants.get(spec.target))  # type: ignore[return-value]
+    return program.state_dict.get(spec.target, program.constants.get(spec.target))  # type: ignore[no-any-return]
 
 
 def drop_unused_weights(program: ExportedProgram) -> None:
@@ -83,7 +83,7 @@ def add_constant(program: ExportedProgram, value: torch.Tensor, like: Node) -> N
     first_input = next(node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs)
     position = len(stored(program))
     with program.graph.inserting_before(first_input):
-        node = program.graph.placeholder(f"c_{like.name}")
+        node: Node = program.graph.placeholder(f"c_{like.name}")
     node.target = node.name
     node.meta["val"] = first_input.meta["val"].fake_mode.from_tensor(value, static_shapes=True)
     spec = InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), node.name)
@@ -100,7 +100,7 @@ def replace_node(program: ExportedProgram, old: Node, new: Node) -> None:
 def state_as_arguments(program: ExportedProgram, names: Collection[str]) -> None:
     """In a functional program, make these buffers trailing inputs, and their next values trailing outputs."""
     signature, output = program.graph_signature, program.graph.output_node()
-    results = list(zip(signature.output_specs, output.args[0], strict=True))  # type: ignore[arg-type]
+    results = list(zip(signature.output_specs, output.args[0], strict=True))
     returned = [node for spec, node in results if spec.kind is OutputKind.USER_OUTPUT]
     written = {spec.target: node for spec, node in results if spec.kind is OutputKind.BUFFER_MUTATION}
     buffers = {spec.target: (node, spec) for node, spec in stored(program).items()}

@@ -22,7 +22,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from exportpipe._upstream.patching import replaced
 from exportpipe._upstream.symbolic import UntranslatableError, translate
-from exportpipe.capture.locations import current_location, from_stack_trace, is_model_code
+from exportpipe.locations import current_location, from_stack_trace, is_model_code
 from exportpipe.shapes.domain import Dim, Domain
 from exportpipe.shapes.expr import Expr, apply, name
 from exportpipe.shapes.ledger import Ledger, Path
@@ -116,7 +116,7 @@ class AuditedShapeEnv(ShapeEnv):
             verdict = self.verdict(term) if static is None else bool(static)
         return verdict
 
-    def _maybe_evaluate_static(self, expr: Any, **options: Any) -> Any:
+    def _maybe_evaluate_static(self, expr: Any, **options: Any) -> Any:  # type: ignore[override]
         if expr.is_Relational and self.is_declared(expr) and self.expr_of(expr) and not options.get("compute_hint"):
             if (verdict := self.verdict(expr)) is not None:
                 return sympy.sympify(verdict)
@@ -156,7 +156,7 @@ class AuditedShapeEnv(ShapeEnv):
             self.ledger.rely_on(None, self.in_config_names(str(orig_expr)))
         return orig_expr.xreplace({s: sympy.Integer(e.evaluate(self.ledger.point)) for s, e in self.meaning.items()})
 
-    def guard_or_defer_runtime_assert(self, orig_expr: Any, msg: str, fx_node: Any = None) -> bool:
+    def guard_or_defer_runtime_assert(self, orig_expr: Any, msg: str, fx_node: Any = None) -> bool:  # type: ignore[override]
         if orig_expr.free_symbols and self.is_declared(orig_expr):
             return bool(self.evaluate_expr(orig_expr))
         # What holds in one branch only must not narrow a symbol that the other branch shares.

@@ -48,14 +48,14 @@ def profiles_settled_by(settle: Callable[[GraphModule, list[Shapes]], Sequence[S
 def pin_output_dtypes(program: ExportedProgram) -> None:
     """Autocast leaves outputs in its low precision, but it passes over an op that is given a dtype."""
     output = program.graph.output_node()
-    results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
+    results: list[Any] = list(output.args[0])
     for index, (node, spec) in enumerate(zip(tuple(results), program.graph_signature.output_specs, strict=True)):
         value = node.meta.get("val") if isinstance(node, Node) else None
         if isinstance(value, torch.Tensor) and value.is_floating_point():
             with program.graph.inserting_before(output):
                 cast = program.graph.call_function(torch.ops.aten._to_copy.default, (node,), {"dtype": value.dtype})
             cast.meta.update(node.meta)
-            results[index], spec.arg = cast, type(spec.arg)(cast.name)  # type: ignore[call-arg]
+            results[index], spec.arg = cast, type(spec.arg)(cast.name)
     output.args = (tuple(results),)
     program.graph_module.recompile()
 

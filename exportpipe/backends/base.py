@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from exportpipe.capture.findings import DataSize, Repair
-from exportpipe.capture.locations import from_stack_trace
+from exportpipe.findings import DataSize, Repair
+from exportpipe.locations import from_stack_trace
 from exportpipe.plugins import backend_plugin
 from exportpipe.problems import Problem
 from exportpipe.runtime.contract import Contract

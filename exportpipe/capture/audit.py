@@ -10,14 +10,13 @@ from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.computation import Computation
 from exportpipe.capture.cost import largest_tensor, work_of
 from exportpipe.capture.diagnosis import narrowed_range
-from exportpipe.capture.findings import Audit, Captured, DataSize, Repair
 from exportpipe.capture.join import Variant, join
-from exportpipe.capture.locations import current_location, from_stack_trace
 from exportpipe.capture.paths import Paths, explore
 from exportpipe.capture.records import audit_of
 from exportpipe.capture.taps import tapped
 from exportpipe.capture.trace import MAX_PATHS, Trace, Tracer
-from exportpipe.capture.user_code import blamed
+from exportpipe.findings import Audit, Captured, DataSize, Repair
+from exportpipe.locations import current_location, from_stack_trace
 from exportpipe.problems import Problem, ProblemError, near_miss
 from exportpipe.shapes.advice import advice_to_exclude
 from exportpipe.shapes.cover import Cell, Cover, Guard, cover
@@ -25,6 +24,7 @@ from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Sizes, all_of, any_of, describe
 from exportpipe.shapes.ledger import Ledger
 from exportpipe.shapes.sampling import example, smallest
+from exportpipe.user_code import blamed
 
 # Traces stop when they have cost about as much as one of this many graph nodes.
 _TRACED_NODES = 12_000
@@ -104,7 +104,7 @@ def capture_tapped(tracer: Tracer) -> Capture:
 
 def _where_eager_branches(tracer: Tracer) -> list[Sizes]:
     """A model that asks whether it is being traced can hide a branch. Trace it as eager, for shapes to test."""
-    domain, points = tracer.entry.method.domain, []
+    domain, points = tracer.entry.method.domain, list[Sizes]()
 
     def attempt(region: Domain, point: Sizes, cause: Guard | None) -> tuple[None, Sequence[Guard]]:
         ledger = Ledger(region, point, current_location)

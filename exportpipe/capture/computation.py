@@ -11,7 +11,7 @@ from torch.fx import GraphModule, Node
 
 from exportpipe._upstream.exporting import env_of
 from exportpipe._upstream.names import ASSERTIONS, OpOverload, pytree, schema_of
-from exportpipe.capture.locations import from_stack_trace
+from exportpipe.locations import from_stack_trace
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Expr, apply, const, name
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from exportpipe.capture.findings import Captured
 from exportpipe.config.spec import ConstInput, InputPath, IntInput, Leaf, Method, Spec, Target, flat_name, leaves
+from exportpipe.findings import Captured
 from exportpipe.runtime.contract import Contract, InputContract, MethodContract
 
 

@@ -12,8 +12,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from exportpipe._upstream.names import OpOverload, OpOverloadPacket, pytree
-from exportpipe.capture.locations import current_location
 from exportpipe.config.spec import Check
+from exportpipe.locations import current_location
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes.expr import Expr
 from exportpipe.shapes.parse import RESULT
@@ -69,7 +69,7 @@ class DataCalls(TorchFunctionMode):
     def watching(self, model: torch.nn.Module) -> Iterator[None]:
         modules = dict(model.named_modules(remove_duplicate=False))
         with ExitStack() as stack:
-            for name in {check.module for check in self.checks if check.module in modules}:
+            for name in {check.module for check in self.checks if check.module and check.module in modules}:
                 # Not a hook: a method that calls `forward` directly would pass one by.
                 stack.callback(vars(modules[name]).pop, "forward", None)
                 vars(modules[name])["forward"] = partial(self._in_module, name, modules[name].forward)

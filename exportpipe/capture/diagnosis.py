@@ -9,8 +9,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from exportpipe._upstream.shape_env import UNBOUNDED, AuditedShapeEnv
-from exportpipe.capture.findings import DataSize
-from exportpipe.capture.locations import error_location, from_stack_trace
+from exportpipe.findings import DataSize
+from exportpipe.locations import error_location, from_stack_trace
 from exportpipe.problems import Problem, ProblemError, summary
 from exportpipe.shapes.advice import advice_to_exclude
 from exportpipe.shapes.cover import Guard
@@ -51,7 +51,7 @@ def narrowed_range(env: AuditedShapeEnv, domain: Domain) -> Problem | None:
 
 def unbounded(size: DataSize | None, location: str | None) -> Problem:
     message = f"{_called(size)} depends on the data and has no upper bound, so its memory cannot be planned"
-    advice = size and _check_to_paste(size, f"{size.text} <= 1024") + "   # put the true bound here"
+    advice = _check_to_paste(size, f"{size.text} <= 1024") + "   # put the true bound here" if size else None
     return Problem("unbounded-size", message, size.location if size else location, suggestion=advice)
 
 

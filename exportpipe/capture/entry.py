@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from exportpipe._upstream.names import pytree
-from exportpipe.capture.user_code import member, resolve
 from exportpipe.config.spec import ConstInput, DictInput, Input, InputPath, IntInput, ListInput, Method, leaves
 from exportpipe.problems import Problem, ProblemError, near_miss
+from exportpipe.user_code import member, resolve
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -45,7 +45,7 @@ class Entry:
         call = self.method.call
         if ":" in call.text:
             return partial(resolve(call), self.model)
-        return self.model if call.text == "forward" else member(self.model, call.text, call.location)  # type: ignore[no-any-return]
+        return self.model if call.text == "forward" else member(self.model, call.text, call.location)
 
     def _check_names(self) -> None:
         named = [name for name, parameter in self.parameters.items() if parameter.kind not in _VARIADIC]

@@ -10,11 +10,11 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from exportpipe._upstream.exporting import node_of
 from exportpipe._upstream.names import assume, aten, pytree
 from exportpipe.capture.data_calls import DataCall, result_values
-from exportpipe.capture.findings import DataSize
-from exportpipe.capture.locations import current_location
-from exportpipe.capture.value_bounds import ValueBounds
+from exportpipe.findings import DataSize
+from exportpipe.locations import current_location
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.rewrites.sizes import extent
+from exportpipe.rewrites.value_bounds import ValueBounds
 from exportpipe.shapes.expr import SCALAR, Expr, Operators
 
 SYMBOLIC: Operators = {

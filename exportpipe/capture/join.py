@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -124,6 +125,9 @@ class _Joiner:
         def result(group: Group) -> Any:
             return merged[group] if group in merged else self.replay.value(group[-1], general, values)
 
+        def own_value(group: Group, index: int, inner: Values) -> list[torch.Tensor]:
+            return [self.replay.value(group[index], views[index], inner)]
+
         for group in sorted([*alignment.steps, *alignment.forks], key=lambda group: group[::-1]):
             if group in alignment.steps:
                 leaves, structure = pytree.tree_flatten((group[-1].args, group[-1].kwargs))
@@ -135,9 +139,7 @@ class _Joiner:
                     for needed in sorted(n for n in missing(view, [node], values) if route.key[n] in shared):
                         self.replay.value(needed, route, values)
                 wanted = [[(view, [node])] for view, node in zip(views, group, strict=True)]
-                (merged[group],) = self._by_size(
-                    lambda i, v, g=group: [self.replay.value(g[i], views[i], v)], wanted, values
-                )  # type: ignore[misc]
+                (merged[group],) = self._by_size(partial(own_value, group), wanted, values)
             values[key := self.keys.setdefault(group, len(self.keys))] = merged[group]
             for view, node in zip(views, group, strict=True):
                 view.key[node] = key

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from exportpipe.capture.user_code import blamed, resolve
 from exportpipe.config.interpolation import with_environment
 from exportpipe.config.spec import Model, Reference
 from exportpipe.problems import Problem, ProblemError
+from exportpipe.user_code import blamed, resolve
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 

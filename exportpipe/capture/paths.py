@@ -6,8 +6,8 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.diagnosis import explain, narrowed_range
-from exportpipe.capture.locations import current_location, error_location, raised_by_model
 from exportpipe.capture.trace import MAX_PATHS, Trace, Tracer, too_many_paths
+from exportpipe.locations import current_location, error_location, raised_by_model
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Sizes
@@ -78,6 +78,6 @@ def _explore(tracer: Tracer, region: Domain, point: Sizes) -> Paths:
 
 
 def _signature(trace: Trace) -> str:
-    values = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]  # type: ignore[union-attr]
+    values = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]
     kinds = [f"{str(value.dtype).removeprefix('torch.')} of rank {value.ndim}" for value in values]
     return ", ".join(f"`{name}` ({kind})" for name, kind in zip(trace.outputs, kinds, strict=False))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
-from exportpipe.capture.findings import Audit, GuardRecord
+from exportpipe.findings import Audit, GuardRecord
 from exportpipe.shapes.cover import Cover, Guard
 from exportpipe.shapes.ledger import Findings
 from exportpipe.shapes.sampling import example, largest, smallest, unique

@@ -79,7 +79,8 @@ class Replayer:
             return run
 
         assumptions = ((condition,), (condition.negated(),)) if condition else ((), ())
-        merged = list(cond_op(predicate, *map(branch, sides, assumptions), tuple(operands)))
+        if_true, if_false = map(branch, sides, assumptions)
+        merged = list(cond_op(predicate, if_true, if_false, tuple(operands)))
         for result, taken, other in zip(merged, *shapes, strict=True):
             for sizes in zip(result.shape, taken, other, strict=True):
                 self._describe(*sizes, self.env.paths[outer] + assumptions[0])

@@ -25,7 +25,7 @@ class Route:
         self.key: dict[Node, int] = {}
         inputs = [node for node, spec in self.sources.items() if spec.kind is InputKind.USER_INPUT]
         for node in self.nodes:
-            identity: Any = node.target, repr(map_arg((node.args, node.kwargs), lambda arg: [self.key[arg], ...]))
+            identity: Any = node.target, repr(map_arg((node.args, node.kwargs), lambda arg: f"node {self.key[arg]}"))
             if node in self.sources:
                 spec = self.sources[node]
                 own = spec.kind is InputKind.CONSTANT_TENSOR

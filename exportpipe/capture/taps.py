@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from exportpipe._upstream.names import pytree
-from exportpipe.capture.locations import current_location
+from exportpipe.locations import current_location
 
 _MOST_TAPS = 400
 

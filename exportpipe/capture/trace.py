@@ -19,14 +19,14 @@ from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.data_calls import DataCalls
 from exportpipe.capture.entry import Entry
 from exportpipe.capture.facts import SYMBOLIC, Facts
-from exportpipe.capture.findings import Repair
-from exportpipe.capture.locations import current_location
-from exportpipe.capture.value_bounds import ValueBounds
 from exportpipe.capture.watching import watched_ops
 from exportpipe.config.spec import IntInput, TensorInput, flat_name, sizes_of
+from exportpipe.findings import Repair
+from exportpipe.locations import current_location
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.rewrites.applying import Rewriter
 from exportpipe.rewrites.python_numbers import PythonNumbers
+from exportpipe.rewrites.value_bounds import ValueBounds
 from exportpipe.shapes.expr import Expr
 from exportpipe.shapes.solving import solve_for_dims
 
@@ -126,7 +126,7 @@ class Tracer:
 
     def dims_of(self, values: Sequence[Any]) -> dict[str, Any]:
         """The dims, computed from the sizes of these flat inputs."""
-        observed = {}
+        observed: dict[Expr, Any] = {}
         for value, (_, leaf) in zip(values, self.entry.leaves, strict=True):
             observed |= dict(zip(sizes_of(leaf), [value] if isinstance(leaf, IntInput) else value.shape, strict=True))
         return solve_for_dims(self.entry.method.domain, observed, SYMBOLIC)

@@ -57,7 +57,8 @@ def _method_lines(spec: Spec, method: Method) -> Iterator[str]:
         yield f"    {flat_name(path)}: {leaf.dtype} [{', '.join(map(str, leaf.shape))}], dynamic {{{', '.join(dynamic)}}}"
     yield from (f"    check on {check}: {condition}" for check in method.checks for condition in check.require)
     count = domain.count()
-    yield f"    tested, of {f'{count:,}' if count else 'very many'} shapes (the audit and a cheap model add more):"
+    total = f"{count:,}" if count else "very many"
+    yield f"    tested, of {total} shapes (the audit and a cheap model add more):"
     shapes = [sample for sample in base_samples(spec, method, None) if sample.origin != "values"]
     for origin, group in groupby(shapes, lambda sample: sample.origin):
         yield f"      {origin}: {'; '.join(describe(sample.dims) for sample in group)}"

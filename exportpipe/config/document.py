@@ -16,7 +16,7 @@ MAX_VALUES = 50_000
 
 Key = tuple[str | int, ...]
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "yes": True, "on": True}
+_WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "yes": True, "on": True}
 _WORDS |= {"false": False, "no": False, "off": False, ".inf": float("inf"), "-.inf": -float("inf")}
 _INTEGER = re.compile(r"[-+]?[0-9](?:_?[0-9]){0,100}")
 _HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]{1,100}")

@@ -10,12 +10,12 @@ from exportpipe.config.interpolation import interpolate
 from exportpipe.config.layering import layered
 from exportpipe.config.methods import read_methods
 from exportpipe.config.reading import Reading
+from exportpipe.config.repairs import CATALOG
 from exportpipe.config.schema import definition, faults
 from exportpipe.config.spec import Method, Model, Spec, Validation
 from exportpipe.config.targets import read_targets
 from exportpipe.plugins import installed
 from exportpipe.problems import ConfigError, Issue, near_miss, shown
-from exportpipe.rewrites.catalog import CATALOG
 from exportpipe.shapes.domain import Domain
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]

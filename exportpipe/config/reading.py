@@ -39,7 +39,7 @@ class Reading:
                 return default
             if isinstance(part, str) and part not in value:
                 return default
-            value = value[part]
+            value = value[part]  # type: ignore[index]
         return default if value is None else value
 
     def children(self, key: Key) -> list[Key]:

@@ -9,10 +9,10 @@ import torch
 
 from exportpipe.capture.data_calls import DataCall, DataCalls
 from exportpipe.capture.facts import named_sizes
-from exportpipe.capture.user_code import blamed
 from exportpipe.drafting.draft import Draft, Entry, Request
 from exportpipe.drafting.limits import find_limits, greatest
 from exportpipe.drafting.subject import Argument, Shapes, Subject
+from exportpipe.user_code import blamed
 
 # We look for an upper limit until a call takes this long or an input is this large.
 _MOST_SECONDS, _MOST_ELEMENTS = 0.5, 1 << 22

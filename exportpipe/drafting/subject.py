@@ -10,9 +10,9 @@ import torch
 
 from exportpipe._upstream.names import pytree
 from exportpipe.capture.model import build_model, read_tensors
-from exportpipe.capture.user_code import blamed, member
 from exportpipe.drafting.draft import Request
 from exportpipe.problems import Problem, ProblemError, near_miss
+from exportpipe.user_code import blamed, member
 
 Shapes = dict[str, list[int]]
 

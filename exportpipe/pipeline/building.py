@@ -7,9 +7,9 @@ from pathlib import Path
 
 from exportpipe.backends.base import backend_class
 from exportpipe.capture.contracts import contract_for
-from exportpipe.capture.findings import Audit, Captured
 from exportpipe.capture.records import audit_of
 from exportpipe.config.spec import Method, Target
+from exportpipe.findings import Audit, Captured
 from exportpipe.pipeline.results import Build, Lowered
 from exportpipe.pipeline.workshop import Workshop
 from exportpipe.problems import Problem, ProblemError

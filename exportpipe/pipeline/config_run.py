@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from exportpipe.capture.locations import source_line
 from exportpipe.config.spec import Spec, Target
+from exportpipe.locations import source_line
 from exportpipe.pipeline.cache import Cache
 from exportpipe.pipeline.keys import library_versions, verdict_key
 from exportpipe.pipeline.output import OutputFolder, locked

@@ -1,6 +1,7 @@
 """Puts what the stages found into a target's report."""
 
 from dataclasses import asdict
+from typing import Any
 
 from exportpipe.capture.contracts import method_contract
 from exportpipe.config.spec import Spec
@@ -40,7 +41,12 @@ def describe_build(report: TargetReport, spec: Spec, build: Build) -> None:
 def describe_samples(report: TargetReport, outcomes: list[Outcome], references: References) -> None:
     for outcome in outcomes:
         sample = outcome.episode[-1]
-        row = {"method": sample.method, "dims": sample.dims, "values": sample.values, "origin": sample.origin}
+        row: dict[str, Any] = {
+            "method": sample.method,
+            "dims": sample.dims,
+            "values": sample.values,
+            "origin": sample.origin,
+        }
         row |= {"status": "failed" if outcome.fault else "passed", "max_abs_error": outcome.max_abs_error}
         optional = {"tolerance_used": outcome.tolerance_used, "sqnr": outcome.sqnr}
         optional |= {"call": len(outcome.episode)} if len(outcome.episode) > 1 else {}

@@ -17,14 +17,13 @@ from exportpipe.backends.base import Backend, Lowering, backend_class
 from exportpipe.capture.audit import Capture, capture, capture_tapped
 from exportpipe.capture.contracts import contract_for
 from exportpipe.capture.entry import Entry
-from exportpipe.capture.findings import Captured
-from exportpipe.capture.locations import locate_from
 from exportpipe.capture.model import build_model
 from exportpipe.capture.trace import Tracer
-from exportpipe.capture.user_code import blamed, compile_user_files_from_source
 from exportpipe.config.interpolation import with_environment
 from exportpipe.config.spec import Spec, Target, leaves
 from exportpipe.drafting.draft import Draft, Request
+from exportpipe.findings import Captured
+from exportpipe.locations import locate_from
 from exportpipe.pipeline.dependencies import Observed
 from exportpipe.pipeline.lowering import lower_audited
 from exportpipe.pipeline.recording import Recorder
@@ -34,6 +33,7 @@ from exportpipe.rewrites.applying import rewriter_for
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Sizes
 from exportpipe.shapes.sampling import typical
+from exportpipe.user_code import blamed, compile_user_files_from_source
 from exportpipe.validate.checker import Checker, seconds_per_call
 from exportpipe.validate.inputs import Inputs
 from exportpipe.validate.oracle import Oracle

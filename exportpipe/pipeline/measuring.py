@@ -70,7 +70,7 @@ def _max_that_fits(method: Method, build: Build, budget: int) -> str | None:
 
 
 def arena_size(blocks: list[Block], dims: Sizes) -> int:
-    """Plans again at other sizes as ExecuTorch does: largest first, each into the first gap that is free for its life."""
+    """Plans at other sizes as ExecuTorch does: largest first, each into the first gap that is free for its life."""
     placed: list[tuple[int, int, Block]] = []
     for size, block in sorted(
         ((-(-block.size.evaluate(dims) // 16) * 16, block) for block in blocks), key=lambda b: -b[0]

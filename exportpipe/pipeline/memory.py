@@ -5,8 +5,8 @@ import math
 import re
 from collections.abc import Callable, Mapping
 
-from exportpipe.capture.findings import Captured
 from exportpipe.config.spec import Method, Spec, TensorInput, leaves
+from exportpipe.findings import Captured
 from exportpipe.pipeline.slots import available_memory
 from exportpipe.problems import Problem, ProblemError, in_bytes
 from exportpipe.shapes.domain import Dim

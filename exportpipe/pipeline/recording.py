@@ -1,5 +1,6 @@
 """Records, in a worker, everything outside the config that the model's code depends on."""
 
+import importlib
 import os
 import sys
 import tempfile
@@ -7,7 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from exportpipe.capture.locations import current_location, is_standard_library, is_user_file
+from exportpipe.locations import current_location, is_standard_library, is_user_file
 from exportpipe.pipeline.dependencies import Observed, observe
 
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
@@ -29,12 +30,9 @@ class Recorder:
         os.stat = self._noting("exists", os.stat)
         environment: Any = type(os.environ)
         environment.__getitem__ = self._noting("env", environment.__getitem__, position=1)
-        import safetensors
-        import safetensors.torch
-
-        safetensors.safe_open = safetensors.torch.safe_open = self._noting(
-            "file", safetensors.safe_open, by_anyone=True
-        )  # type: ignore[misc, attr-defined]
+        for name in ("safetensors", "safetensors.torch"):
+            module: Any = importlib.import_module(name)
+            module.safe_open = self._noting("file", module.safe_open, by_anyone=True)
 
     def note_paths_in(self, value: Any) -> None:
         """An argument that names a file may be read by native code, which we cannot see."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from exportpipe.backends.base import Built
-from exportpipe.capture.findings import Audit, Captured, Repair
+from exportpipe.findings import Audit, Captured, Repair
 from exportpipe.shapes.ledger import Findings
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from exportpipe.backends.base import backend_class
 from exportpipe.capture.contracts import contract_for
-from exportpipe.capture.findings import Captured
 from exportpipe.config.spec import Target
+from exportpipe.findings import Captured
 from exportpipe.pipeline.results import Build
 from exportpipe.pipeline.workers import Worker, WorkerDiedError
 from exportpipe.pipeline.workshop import Workshop

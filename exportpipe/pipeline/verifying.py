@@ -5,9 +5,9 @@ from pathlib import Path
 
 from exportpipe.backends.base import Built
 from exportpipe.capture.contracts import contract_for
-from exportpipe.capture.findings import Audit, GuardRecord, Repair
 from exportpipe.config.spec import Target
 from exportpipe.files import copy_atomically
+from exportpipe.findings import Audit, GuardRecord, Repair
 from exportpipe.pipeline.building import artifact_names
 from exportpipe.pipeline.output import OutputFolder
 from exportpipe.pipeline.results import Build

@@ -15,8 +15,8 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
-from exportpipe.capture.findings import Captured
 from exportpipe.config.spec import Spec, Target
+from exportpipe.findings import Captured
 from exportpipe.pipeline.dependencies import Observed
 from exportpipe.pipeline.memory import require_inputs_fit, require_results_fit
 from exportpipe.pipeline.results import Options

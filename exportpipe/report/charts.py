@@ -40,7 +40,9 @@ def _range_chart(report: Report, method: str, dim: str, samples: dict[str, list[
     for row, (name, target) in enumerate(reversed(report.targets.items())):
         if target.status in ("passed", "unverified"):
             proved += [(low, row), (high, row), (None, None)]
-        named = [{"dims": p.dims, "status": "failed"} for p in target.problems if p.dims and p.method == method]
+        named: list[Any] = [
+            {"dims": p.dims, "status": "failed"} for p in target.problems if p.dims and p.method == method
+        ]
         for sample in (sample for sample in (*samples[name], *named) if dim in sample["dims"]):
             size = sample["dims"][dim]
             column = (size - low) * _COLUMNS // max(high - low, 1)

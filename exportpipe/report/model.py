@@ -87,8 +87,8 @@ class Report:
         targets = {}
         for name, target in data["targets"].items():
             problems = [Problem(**_known(Problem, problem)) for problem in target.get("problems", [])]
-            targets[name] = TargetReport(**_known(TargetReport, target) | {"problems": problems})
-        return cls(**_known(cls, data) | {"targets": targets, "folder": folder})
+            targets[name] = TargetReport(**_known(TargetReport, {**target, "problems": problems}))
+        return cls(**_known(cls, {**data, "targets": targets, "folder": folder}))
 
 
 def read_report(path: Path) -> Report:

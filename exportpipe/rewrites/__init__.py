@@ -1,1 +1,1 @@
-"""Repairs and optimisations, one per file. `catalog` lists them; `rewrite` defines one."""
+"""Repairs and optimisations, one per file. `config/repairs.py` lists them; `rewrite` defines one."""

@@ -10,13 +10,13 @@ from torch.overrides import TorchFunctionMode
 
 from exportpipe._upstream.names import OpOverload, OpOverloadPacket
 from exportpipe._upstream.shape_env import running_location
-from exportpipe.capture.findings import Repair
-from exportpipe.capture.user_code import blamed, resolve
+from exportpipe.config.repairs import CATALOG
 from exportpipe.config.spec import Spec
+from exportpipe.findings import Repair
 from exportpipe.plugins import installed
 from exportpipe.problems import Problem, ProblemError, near_miss
-from exportpipe.rewrites.catalog import CATALOG
 from exportpipe.rewrites.rewrite import Rewrite
+from exportpipe.user_code import blamed, resolve
 
 Table = dict[Any, Callable[..., Any]]
 

@@ -73,7 +73,7 @@ def _irfft(z: Pair, n: int | None = None, dim: int = -1, norm: str | None = None
 _RULES: dict[str, Callable[..., Any]] = {
     "view_as_complex": lambda x: Pair(*x.unbind(-1)),
     "view_as_real": lambda z: torch.stack([z.re, z.im], -1),
-    "complex": lambda re, im: Pair(*torch.broadcast_tensors(re, im)),  # type: ignore[no-untyped-call]
+    "complex": lambda re, im: Pair(*torch.broadcast_tensors(re, im)),
     "polar": lambda size, angle: Pair(size * angle.cos(), size * angle.sin()),
     "exp": lambda z: Pair(z.re.exp() * z.im.cos(), z.re.exp() * z.im.sin()),
     "real": lambda z: z.re,
@@ -81,6 +81,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "abs": lambda z: (z.re * z.re + z.im * z.im).sqrt(),
     "angle": lambda z: torch.atan2(z.im, z.re),
     "conj": lambda z: Pair(z.re, -z.im),
+    "_conj": lambda z: Pair(z.re, -z.im),
     "mul": _multiply,
     "div": _divide,
     "add": lambda a, b: Pair(_pair(a).re + _pair(b).re, _pair(a).im + _pair(b).im),
@@ -123,10 +124,10 @@ def _is_complex(node: Node) -> bool:
     )
 
 
-def _has_rule(node: Node) -> bool:
+def _has_rule(node: Any) -> bool:
     if _name(node) == "stft" and (
         node.target.__name__ != "stft.default" or any(map(_is_complex, node.all_input_nodes))
-    ):  # type: ignore[union-attr]
+    ):
         return False
     if _name(node).startswith("fft_"):
         source, n, dim = (*node.args, *(None, -1)[len(node.args) - 1 :])[:3]

@@ -3,7 +3,6 @@
 from contextlib import nullcontext
 from typing import Any
 
-import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
@@ -15,10 +14,8 @@ def insert(before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
         node = before.graph.call_function(target, args, kwargs)
     node.meta = {key: before.meta[key] for key in ("stack_trace", "nn_module_stack", "custom") if key in before.meta}
     values, options = map_arg((args, kwargs), lambda source: source.meta["val"])
-    tensors = (n.meta.get("val") for n in before.graph.find_nodes(op="placeholder"))
-    with next(
-        (t.fake_mode for t in pytree.tree_leaves(values) + [*tensors] if isinstance(t, torch.Tensor)), nullcontext()
-    ):  # type: ignore[attr-defined]
+    known = [*pytree.tree_leaves(values), *map(value, before.graph.find_nodes(op="placeholder"))]
+    with next((tensor.fake_mode for tensor in known if hasattr(tensor, "fake_mode")), nullcontext()):
         node.meta["val"] = target(*values, **options)
     return node
 

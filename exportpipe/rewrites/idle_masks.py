@@ -7,8 +7,8 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from exportpipe._upstream.names import aten
-from exportpipe.capture.value_bounds import ValueBounds, is_written_to
 from exportpipe.rewrites.graph_edits import value
+from exportpipe.rewrites.value_bounds import ValueBounds, is_written_to
 
 
 def apply(program: ExportedProgram) -> Iterator[Node]:

@@ -1,13 +1,16 @@
 """Ops that a runtime has no kernel for, or a faulty one, in terms of ops that it has."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from exportpipe._upstream.names import assume, aten, scan_op
-from exportpipe.rewrites.rewrite import rewrite
+from exportpipe.rewrites.rewrite import Rewrite, rewrite
 from exportpipe.rewrites.sizes import extent, per_axis, varies
 
 # Up to this length, comparing all pairs is cheap enough, and orders ties as eager does.
@@ -118,7 +121,7 @@ def unique(x: torch.Tensor, ascending: bool = True, inverse: bool = False, count
 
 @rewrite(aten("masked_select"), backends=["onnx"])
 def masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
-    x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
+    x, mask = torch.broadcast_tensors(x, mask)
     return x.flatten().index_select(0, mask.flatten().nonzero()[:, 0])
 
 
@@ -170,6 +173,24 @@ def split(x: torch.Tensor, size: Any, dim: int = 0) -> Any:
 @rewrite(aten("chunk"), backends=["onnx"])
 def chunk(x: torch.Tensor, count: int, dim: int = 0) -> Any:
     return x.split((x.shape[dim] + count - 1) // count, dim) if varies(x.shape[dim]) else NotImplemented
+
+
+def _convolution(op: Any) -> Rewrite:
+    """Inductor must know a convolution's sizes. Zeros up to the bound change nothing in the part that is kept."""
+
+    def convolve(x: torch.Tensor, *rest: Any) -> Any:
+        if not free_unbacked_symbols(x.shape) or math.inf in (extent(size)[1] for size in x.shape):
+            return NotImplemented
+        room = [extent(size)[1] - size if free_unbacked_symbols(size) else 0 for size in x.shape]
+        result = op(F.pad(x, [amount for spare in reversed(room) for amount in (0, spare)]), *rest)
+        for axis, size in enumerate(op(x, *rest).shape):
+            result = result.narrow(axis, 0, size)
+        return result.clone(memory_format=torch.contiguous_format)
+
+    return rewrite(op, backends=["aoti"])(convolve)
+
+
+conv1d, conv2d, conv3d = (_convolution(aten(f"conv{axes}d")) for axes in (1, 2, 3))
 
 
 @rewrite(aten("roll"), backends=_BOTH)

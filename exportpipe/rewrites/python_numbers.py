@@ -22,8 +22,8 @@ import torch
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from exportpipe._upstream.shape_env import AuditedShapeEnv
-from exportpipe.capture.findings import Repair
-from exportpipe.capture.locations import current_location, is_model_code, is_user_file
+from exportpipe.findings import Repair
+from exportpipe.locations import current_location, is_model_code, is_user_file
 
 _HOOK = "_exportpipe_call_"
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)

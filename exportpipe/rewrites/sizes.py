@@ -18,7 +18,8 @@ def extent(size: Any) -> tuple[float, float]:
     """Bounds on a size. An end that is not known is infinite."""
     if not isinstance(size, torch.SymInt | torch.SymFloat):
         return size, size
-    limits = size.node.shape_env.bound_sympy(size.node.expr)
+    node: Any = size.node
+    limits = node.shape_env.bound_sympy(node.expr)
     low, high = (float(end) for end in (limits.lower, limits.upper))
     return math.floor(low) if math.isfinite(low) else low, math.ceil(high) if math.isfinite(high) else high
 

@@ -1,5 +1,6 @@
 """Judges an artifact's outputs against eager's."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -26,7 +27,7 @@ def scale_of(tensor: torch.Tensor) -> float:
     if not magnitudes.numel():
         return 0.0
     exponents = magnitudes.clamp(min=1).log2().floor().long().bincount().nonzero().flatten().tolist()
-    for below, above in zip(exponents, exponents[1:], strict=False):
+    for below, above in itertools.pairwise(exponents):
         if above - below >= 7 and 2 ** (above + 1) > _MASK_VALUES_FROM:
             return max(float(magnitudes[magnitudes < 2.0**above].max()), 1.0)
     return float(magnitudes.max())

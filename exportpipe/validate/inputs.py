@@ -16,12 +16,12 @@ import torch
 from exportpipe.capture.contracts import input_contract
 from exportpipe.capture.entry import Entry
 from exportpipe.capture.model import read_tensors
-from exportpipe.capture.user_code import blamed, resolve
 from exportpipe.config.interpolation import with_environment
 from exportpipe.config.spec import Reference, flat_name
 from exportpipe.runtime.arguments import as_flat_tensor
 from exportpipe.runtime.contract import ContractError, MethodContract
 from exportpipe.shapes.expr import Sizes, describe
+from exportpipe.user_code import blamed, resolve
 from exportpipe.validate.samples import Sample
 from exportpipe.validate.values import generate
 

@@ -14,13 +14,13 @@ from exportpipe._upstream.exporting import buffer_slots
 from exportpipe.capture.data_calls import DataCall, DataCalls, result_values
 from exportpipe.capture.entry import Entry
 from exportpipe.capture.facts import named_sizes
-from exportpipe.capture.locations import current_location
 from exportpipe.capture.taps import tapped
-from exportpipe.capture.user_code import blamed
 from exportpipe.config.interpolation import with_environment
 from exportpipe.config.spec import Spec
+from exportpipe.locations import current_location
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes.expr import describe
+from exportpipe.user_code import blamed
 from exportpipe.validate.compare import compare_outputs, scale_of
 from exportpipe.validate.inputs import Inputs
 from exportpipe.validate.samples import Episode, References, Sample, SampleError, Tolerance

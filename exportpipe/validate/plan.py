@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from exportpipe.capture.findings import Audit, Captured
 from exportpipe.config.spec import Method, Spec, TensorInput, flat_name, leaves, sizes_of
+from exportpipe.findings import Audit, Captured
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes import sampling
 from exportpipe.shapes.advice import advice_to_exclude

@@ -54,7 +54,7 @@ def _filled(leaf: TensorInput, shape: Sequence[int], dims: Sizes, way: str) -> t
         # One element on the end and the others near it: equal values would be ties, whose order nobody promises.
         share.view(-1)[:1] = 0
         share = share / 100 if way == "low" else 1 - share / 100
-    return (low + (high - low) * share).to(dtype).clamp(low, high)  # type: ignore[no-any-return]
+    return (low + (high - low) * share).to(dtype).clamp(low, high)
 
 
 def _padding_mask(shape: Sequence[int], way: str) -> torch.Tensor:

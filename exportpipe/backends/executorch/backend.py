@@ -1,6 +1,7 @@
 """The backend's face: what it can do here, and how its artifacts load."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,7 @@ class ExecuTorch(Backend):
         program = Runtime.get().load_program(next(iter(paths.values())))
         # Loading a method sets its state, so all are loaded before any runs.
         methods = {name: program.load_method(name) for name in paths}
-        return {
-            name: lambda flat, m=method, keep_alive=program: m.execute(list(flat)) for name, method in methods.items()
-        }
+        return {name: partial(_execute, program, method) for name, method in methods.items()}
 
     @classmethod
     def read_contract(cls, path: Path) -> str | None:
@@ -55,3 +54,8 @@ class ExecuTorch(Backend):
         from exportpipe.backends.executorch.bundling import write_bundle
 
         write_bundle(path, samples)
+
+
+def _execute(program: Any, method: Any, flat: Any) -> Any:
+    """Holding the program keeps the method's memory alive."""
+    return method.execute(list(flat))

@@ -13,7 +13,7 @@ from exportpipe._upstream.names import OpOverload, pytree
 from exportpipe.backends.base import Lowering
 from exportpipe.backends.executorch.delegates import Delegate
 from exportpipe.capture.diagnosis import unbounded
-from exportpipe.capture.locations import from_stack_trace
+from exportpipe.locations import from_stack_trace
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.rewrites import complex_numbers, constant_folding, gelu, idle_masks, linear, size_arithmetic, views
 from exportpipe.rewrites.sizes import extent

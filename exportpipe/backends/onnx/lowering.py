@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy
 import onnx_ir
-import torch
 from torch.export import ExportedProgram
 
 from exportpipe._upstream import programs
@@ -30,8 +29,8 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         job.edit("idle_masks", program, idle_masks.apply)
         overrides = translations(program, job)
         program = programs.decompose(program, job.rewrites("onnx"), decompositions(options.get("opset")))
-        state = {spec.target: programs.value_of(program, spec) for spec in programs.stored(program).values()}
-        state = {f"state.{name}": state[name] for name in signature.state}
+        buffers = {spec.target: programs.value_of(program, spec) for spec in programs.stored(program).values()}
+        state = {f"state.{name}": buffers[name] for name in signature.state}
         programs.state_as_arguments(program, signature.state)
         programs.drop_unused_weights(program)
         model = translate(program, options.get("opset"), overrides)
@@ -90,6 +89,6 @@ def _axis_name(text: str | None, env: Any) -> str | None:
     return text and (exact.get(text) or env.in_config_names(text))
 
 
-def _packed(state: Mapping[str, torch.Tensor]) -> str:
+def _packed(state: Mapping[str, Any]) -> str:
     numpy.savez_compressed(buffer := io.BytesIO(), **{name: tensor.cpu().numpy() for name, tensor in state.items()})
     return base64.b64encode(buffer.getvalue()).decode()

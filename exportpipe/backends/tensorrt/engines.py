@@ -11,8 +11,8 @@ from exportpipe._upstream.shape_env import UNBOUNDED, AuditedShapeEnv
 from exportpipe.backends.tensorrt.fingerprint import digest
 from exportpipe.backends.tensorrt.profile import Shapes
 from exportpipe.capture.diagnosis import unbounded
-from exportpipe.capture.findings import DataSize
-from exportpipe.capture.locations import from_stack_trace
+from exportpipe.findings import DataSize
+from exportpipe.locations import from_stack_trace
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Expr

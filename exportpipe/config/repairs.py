@@ -1,4 +1,4 @@
-"""The built-in rewrites by name, which is also the name of each one's file. Imports no torch."""
+"""The built-in rewrites that `repairs:` can name. Most are in the file of that name under `rewrites/`."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ CATALOG = {
     "masked_attention": Entry("onnx, tensorrt", "Zeroes the attention rows whose keys are all masked, as eager does."),
     "pool3d": Entry("executorch", "Pools three axes with the 2-D kernels."),
     "complex_numbers": Entry("executorch", "Computes `stft`, `rfft` and complex arithmetic on real pairs.", False),
-    "missing_kernels": Entry("executorch, onnx", "Expresses ops that have no kernel through ones that do."),
+    "missing_kernels": Entry("executorch, onnx, aoti", "Expresses ops that have no kernel through ones that do."),
     "size_arithmetic": Entry(
         "executorch, onnx, pt2", "Gives `%` and `//` Python's signs; adds missing operators.", False
     ),

@@ -15,7 +15,7 @@ from types import FrameType
 
 from exportpipe.problems import shown
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = os.path.dirname(__file__) + os.sep
 _STANDARD = os.path.join(sysconfig.get_path("stdlib"), "")
 _PACKAGES = tuple(os.path.join(folder, "") for folder in (*site.getsitepackages(), site.getusersitepackages()))
 _TOOLCHAIN: tuple[str, ...] = (
@@ -71,7 +71,7 @@ def error_location(error: BaseException) -> str | None:
     if isinstance(error, SyntaxError) and error.filename and is_user_file(error.filename):
         return _location(error.filename, error.lineno or 1)
     cause = error.__cause__ or error.__context__
-    return _best(reversed(list(traceback.walk_tb(error.__traceback__)))) or (cause and error_location(cause))
+    return _best(reversed(list(traceback.walk_tb(error.__traceback__)))) or (error_location(cause) if cause else None)
 
 
 def as_stack_trace(location: str) -> str:
@@ -88,7 +88,7 @@ def source_line(location: str | None, folder: Path) -> str | None:
     file, _, line = (location or "").rpartition(":")
     if not file.endswith(".py") or not line.isdecimal():
         return None
-    texts = (linecache.getline(os.path.join(base, file), int(line)) for base in (folder, *_PACKAGES))
+    texts = (linecache.getline(os.path.join(base, file), int(line)) for base in (str(folder), *_PACKAGES))
     return next((text.strip() for text in texts if text), None)
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from exportpipe.capture.locations import error_location, is_user_file
 from exportpipe.config.interpolation import with_environment
 from exportpipe.config.spec import Reference
+from exportpipe.locations import error_location, is_user_file
 from exportpipe.problems import Problem, ProblemError, near_miss, summary
 
 

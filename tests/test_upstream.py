@@ -1,0 +1,133 @@
+"""Upstream's behaviour without each of our patches. When one of these fails after an upgrade, its patch can go."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import PORTABLE
+from inprocess import lowered, switch_off
+from torch import nn
+
+from exportpipe.problems import ProblemError
+
+XNNPACK = {"type": "executorch"}
+LOWERING = "exportpipe.backends.executorch.lowering"
+
+
+class Net(nn.Module):
+    def __init__(self, function, layer=None):
+        super().__init__()
+        self.function, self.layer = function, layer
+
+    def forward(self, x):
+        return self.function(self.layer, x)
+
+
+class Busy(nn.Module):
+    """Something for most of XNNPACK's passes."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.PReLU(), nn.MaxPool2d(2)
+        )
+        self.wave, self.attend = nn.Conv1d(4, 8, 1), nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+
+    def forward(self, x):
+        x = self.wave(torch.cat([F.pad(self.stem(x), (1, 0))] * 6, 3).flatten(2))
+        return self.attend(x.transpose(1, 2))
+
+
+def is_right(project, model, x):
+    try:
+        torch.testing.assert_close(lowered(project, model)[1](x)[0], model(x))
+    except (ProblemError, RuntimeError, AssertionError):
+        return False
+    return True
+
+
+def filled(_, x):
+    return torch.ones([(x[:, axis] > 0).sum().item() for axis in range(3)])
+
+
+@pytest.mark.parametrize(
+    ("patch", "target", "model", "shape"),
+    [
+        (
+            "exportpipe._upstream.edge.every_tensor_contiguous",
+            PORTABLE,
+            Net(lambda _, x: (x > 0).nonzero() + 1),
+            ["n", 3],
+        ),
+        ("exportpipe._upstream.edge.data_sizes_keep_their_facts", PORTABLE, Net(filled), ["n", 3]),
+        (f"{LOWERING}.scans_resize_their_tensors", PORTABLE, Net(lambda m, x: m(x)[0], nn.GRU(3, 2)), ["n", "n", 3]),
+        (
+            "exportpipe._upstream.edge.views_alias_only_where_sizes_agree",
+            PORTABLE,
+            Net(lambda _, x: (x + 1).view(3).tanh() if x.shape[0] == 1 else x.sum(0)[:2]),
+            ["n", 3],
+        ),
+        (
+            "exportpipe.backends.executorch.xnnpack.axis_ops_get_the_usual_layout",
+            XNNPACK,
+            Net(lambda m, x: m(x).softmax(-1), nn.Conv2d(3, 4, 1)),
+            [1, 3, "n", 5],
+        ),
+    ],
+    ids=lambda value: value.rpartition(".")[2] if isinstance(value, str) else "",
+)
+def test_upstream_fails_without_the_patch(project, monkeypatch, patch, target, model, shape):
+    project.configure(inputs={"x": {"shape": shape}}, backends={"t": target})
+    x = torch.randn([4 if size == "n" else size for size in shape])
+    assert is_right(project, model, x)
+    switch_off(monkeypatch, patch)
+    assert not is_right(project, model, x)
+
+
+def test_upstream_stores_a_tied_weight_twice(project, monkeypatch):
+    def size():
+        lowered(project, Net(lambda m, x: F.linear(m(x), m.weight), nn.Embedding(1000, 64)))
+        return (project.folder / "artifact.pte").stat().st_size
+
+    project.configure(inputs={"x": {"shape": ["n"], "dtype": "int64", "range": [0, 999]}}, backends=["executorch"])
+    once = size()
+    switch_off(monkeypatch, f"{LOWERING}.tied_weights_stored_once")
+    assert size() > 1.9 * once
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_the_speed_patches_leave_the_bytes_the_same(project, monkeypatch, optimize):
+    def content():
+        lowered(project, model)
+        return (project.folder / "artifact.pte").read_bytes()
+
+    model = Busy()
+    project.configure(inputs={"x": {"shape": [1, 3, "2 * n", 4]}}, backends=["executorch"], optimize=optimize)
+    fast = content()
+    switch_off(monkeypatch, f"{LOWERING}.faster_passes")
+    assert content() == fast
+
+
+def test_the_imports_that_we_skip_leave_the_bytes_the_same(project, tmp_path):
+    """A `sitecustomize` that imports them first leaves nothing to skip."""
+    project.configure(backends=["executorch"]).passes()
+    project.write(
+        "site/sitecustomize.py",
+        "import sys\nif 'exportpipe.pipeline.server' in sys.orig_argv:\n    import executorch.exir\n",
+    )
+    assert project.cli("run", "net.yaml", "--out", "plain", env={"PYTHONPATH": str(tmp_path / "site")}).returncode == 0
+    assert (tmp_path / "plain/net/executorch.pte").read_bytes() == (project.out / "net/executorch.pte").read_bytes()
+
+
+def test_the_imports_that_we_skip_are_still_slow_ones_upstream():
+    code = "import sys, executorch.exir; print(all(m in sys.modules for m in sys.argv[1:]))"
+    skipped = ["torch.distributed.fsdp._fully_shard", "torch._inductor.fx_passes.post_grad", "ruamel.yaml"]
+    assert subprocess.run([sys.executable, "-c", code, *skipped], capture_output=True, text=True).stdout == "True\n"
+
+
+def test_torchs_own_shape_environment_hides_a_branch_at_size_one():
+    model = Net(lambda _, x: x * 2 if x.shape[0] == 1 else x + 0)
+    program = torch.export.export(model, (torch.ones(3),), dynamic_shapes=({0: torch.export.Dim("n", min=1, max=8)},))
+    assert program.module()(torch.ones(1)) != model(torch.ones(1))
