@@ -29,6 +29,7 @@ def lowered(project, model):
         {"forward": result.program}, paths, contract, rewriter_for(spec), target.optimize, {"forward": {}}, None
     )
     findings = lower_audited(backend, job, {"forward": spec.domain}, {})
+    findings.repairs += result.summary.repairs
     return findings, lambda *inputs: backend.open(paths, None)["forward"](inputs)
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import PORTABLE, Project
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 from inprocess import lowered
 from torch import nn
@@ -22,7 +22,7 @@ from exportpipe.rewrites.applying import Rewriter, built_in_rewrites
 
 aten = torch.ops.aten
 small, side = st.integers(1, 3), st.integers(1, 12)
-lowering = settings(max_examples=4)
+lowering = settings(max_examples=4, phases=[Phase.generate])
 
 
 @pytest.fixture
@@ -43,6 +43,8 @@ def prop(*strategies):
 
 
 class Ops(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, table):
         super().__init__()
         self.table = table
@@ -204,9 +206,16 @@ KERNEL_GAPS = [
     ("executorch", lambda x: (x.sort(dim=0, descending=True, stable=True), x.median(-1)[0], x.median(), x.cumprod(0))),
     ("executorch", lambda x: (x.cummax(-1), torch.bincount(x.abs().long().flatten(), minlength=2), x.long() % -3)),
     ("executorch", lambda x: (x.unique(True, True, True), x.unique_consecutive(True, True), x.roll(-4, 0))),
-    ("executorch", lambda x: [x.scatter_reduce(0, x.abs().long() % len(x), -x, how, include_self=own) for how in ("sum", "mean", "amin") for own in (True, False)]),
+    (
+        "executorch",
+        lambda x: [
+            x.scatter_reduce(0, x.abs().long() % len(x), -x, how, include_self=own)
+            for how in ("sum", "mean", "amin")
+            for own in (True, False)
+        ],
+    ),
     ("onnx", lambda x: (x.cummax(0), x.masked_select(x[0] > 0), x.chunk(3, -1), x.split(2), x.long() % 3)),
-]  # fmt: skip
+]
 
 
 @prop(small.flatmap(lambda axes: shapes(axes, 5)), st.sampled_from(KERNEL_GAPS))
@@ -325,7 +334,7 @@ def test_size_arithmetic(offset, divisor, target):
     st.sampled_from(
         [
             lambda x: torch.sub(x, x.tanh(), alpha=0.5).clone(),
-            lambda x: x[3:].relu(),
+            lambda x: F.pad(x, (0, 0, 0, -1)).relu(),
             lambda x: F.max_pool2d(x[None], 1),
         ]
     )

@@ -66,7 +66,7 @@ def filled(_, x):
         (
             "exportpipe._upstream.edge.views_alias_only_where_sizes_agree",
             PORTABLE,
-            Net(lambda _, x: (x + 1).view(3).tanh() if x.shape[0] == 1 else x.sum(0)[:2]),
+            Net(lambda _, x: x.sum(0).view(x.shape[0], 3).tanh() if x.shape[0] == 1 else x[:2]),
             ["n", 3],
         ),
         (
@@ -123,7 +123,7 @@ def test_the_imports_that_we_skip_leave_the_bytes_the_same(project, tmp_path):
 
 def test_the_imports_that_we_skip_are_still_slow_ones_upstream():
     code = "import sys, executorch.exir; print(all(m in sys.modules for m in sys.argv[1:]))"
-    skipped = ["torch.distributed.fsdp._fully_shard", "torch._inductor.fx_passes.post_grad", "ruamel.yaml"]
+    skipped = ["torch._inductor.fx_passes.post_grad", "ruamel.yaml"]
     assert subprocess.run([sys.executable, "-c", code, *skipped], capture_output=True, text=True).stdout == "True\n"
 
 

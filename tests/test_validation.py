@@ -94,7 +94,8 @@ def test_every_kind_of_input_reaches_the_model_in_the_signatures_order(project):
         class Net(nn.Module):
             def forward(self, pair, batch, count, double=False, **extra):
                 total = (pair[0] + pair[1]["bias"])[:count].sum(0) * (2 if double else 1) + extra["scale"]
-                return {"skipped": total * 0, "total": total, "more": [None, batch.ids * batch.keep, extra["mask"].sum(1)]}
+                more = [None, batch.ids * batch.keep, extra["mask"].sum(1)]
+                return {"skipped": total * 0, "total": total, "more": more}
     """)
     ids = {"shape": ["n"], "dtype": "int32", "range": [0, "n - 1"]}
     inputs = {

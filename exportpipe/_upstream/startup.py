@@ -15,9 +15,7 @@ def import_torch() -> None:
     import torch
 
     torch.set_num_threads(1)
-    # Dynamo looks for FSDP, and does without.
-    with _standing_in("torch.distributed.fsdp._fully_shard", None):
-        import torch.export._trace
+    import torch.export._trace
 
 
 def import_executorch() -> None:

@@ -54,7 +54,8 @@ def _method_lines(spec: Spec, method: Method) -> Iterator[str]:
             continue
         extents = {axis: (size, *domain.extent(size)) for axis, size in enumerate(leaf.shape)}
         dynamic = [f"{axis}: Dim({str(size)!r}, min={a}, max={b})" for axis, (size, a, b) in extents.items() if a < b]
-        yield f"    {flat_name(path)}: {leaf.dtype} [{', '.join(map(str, leaf.shape))}], dynamic {{{', '.join(dynamic)}}}"
+        shape = ", ".join(map(str, leaf.shape))
+        yield f"    {flat_name(path)}: {leaf.dtype} [{shape}], dynamic {{{', '.join(dynamic)}}}"
     yield from (f"    check on {check}: {condition}" for check in method.checks for condition in check.require)
     count = domain.count()
     total = f"{count:,}" if count else "very many"

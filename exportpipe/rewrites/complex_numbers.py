@@ -130,7 +130,7 @@ def _has_rule(node: Any) -> bool:
     ):
         return False
     if _name(node).startswith("fft_"):
-        source, n, dim = (*node.args, *(None, -1)[len(node.args) - 1 :])[:3]
-        if isinstance(n, Node) or varies(source.meta["val"].shape[dim]):
+        n, dim = [*node.args[1:], *(None, -1)[len(node.args) - 1 :]][:2]
+        if isinstance(n, Node) or varies(node.args[0].meta["val"].shape[dim]):
             return False
     return node.op == "call_function" and (_name(node) in _PARTWISE or (_name(node) in _RULES and not node.kwargs))

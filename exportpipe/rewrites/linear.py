@@ -37,7 +37,8 @@ def from_products(program: ExportedProgram, weights: Mapping[Node, torch.Tensor]
 def per_part(program: ExportedProgram, weights: Mapping[Node, torch.Tensor]) -> Iterator[Node]:
     """A fused projection whose result is split, as for query, key and value, would be copied outside the delegate."""
     for split in program.graph.find_nodes(op="call_function", target=aten("split_with_sizes")):
-        fused, sizes, axis = [*split.args, 0][:3]
+        fused, sizes, *given = split.args
+        axis = given[0] if given else 0
         if fused.target is not aten("linear") or len(fused.users) > 1 or axis not in (-1, value(fused).ndim - 1):
             continue
         rows, *stored = (argument for argument in fused.args if argument is not None)

@@ -181,7 +181,7 @@ def _convolution(op: Any) -> Rewrite:
     def convolve(x: torch.Tensor, *rest: Any) -> Any:
         if not free_unbacked_symbols(x.shape) or math.inf in (extent(size)[1] for size in x.shape):
             return NotImplemented
-        room = [extent(size)[1] - size if free_unbacked_symbols(size) else 0 for size in x.shape]
+        room: list[Any] = [extent(size)[1] - size if free_unbacked_symbols(size) else 0 for size in x.shape]
         result = op(F.pad(x, [amount for spare in reversed(room) for amount in (0, spare)]), *rest)
         for axis, size in enumerate(op(x, *rest).shape):
             result = result.narrow(axis, 0, size)
