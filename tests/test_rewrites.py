@@ -334,7 +334,7 @@ def test_size_arithmetic(offset, divisor, target):
     st.sampled_from(
         [
             lambda x: torch.sub(x, x.tanh(), alpha=0.5).clone(),
-            lambda x: F.pad(x, (0, 0, 0, -1)).relu(),
+            lambda x: x.relu().clone(),
             lambda x: F.max_pool2d(x[None], 1),
         ]
     )
