@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import pygal
@@ -20,7 +20,14 @@ _SMALLEST_SHARE = 1e-6
 Series = tuple[str, str, list[Any], dict[str, Any]]
 
 
-def figures(report: Report, method: str) -> Iterator[tuple[str, str]]:
+class Drawing(NamedTuple):
+    """`legend` holds each series' name and colour."""
+
+    svg: str
+    legend: list[tuple[str, str]]
+
+
+def figures(report: Report, method: str) -> Iterator[tuple[str, Drawing]]:
     samples = {name: [s for s in t.samples if s["method"] == method] for name, t in report.targets.items()}
     shapes = [s["dims"] for own in samples.values() for s in own]
     shapes += [p.dims for t in report.targets.values() for p in t.problems if p.dims and p.method == method]
@@ -34,7 +41,7 @@ def figures(report: Report, method: str) -> Iterator[tuple[str, str]]:
         yield "Latency against size, in milliseconds on one thread", _latency_chart(report.targets, method, size)
 
 
-def _range_chart(report: Report, method: str, dim: str, samples: dict[str, list[Any]]) -> str:
+def _range_chart(report: Report, method: str, dim: str, samples: dict[str, list[Any]]) -> Drawing:
     low, high = report.dims[dim]["min"], report.dims[dim]["max"]
     proved, tested, failing = list[Any](), dict[Any, Any](), dict[Any, Any]()
     for row, (name, target) in enumerate(reversed(report.targets.items())):
@@ -48,7 +55,7 @@ def _range_chart(report: Report, method: str, dim: str, samples: dict[str, list[
             column = (size - low) * _COLUMNS // max(high - low, 1)
             marks = tested if sample["status"] == "passed" else failing
             marks.setdefault((row, column), {"value": (size, row), "label": describe(sample["dims"])})
-    band = {"stroke": True, "show_dots": False, "allow_interruptions": True, "stroke_style": {"width": 12}}
+    band = {"stroke": True, "show_dots": False, "allow_interruptions": True}
     series: list[Series] = [
         ("guards proved or settled", _PROVED, proved, band),
         ("tested", _TESTED, list(tested.values()), {}),
@@ -62,10 +69,10 @@ def _range_chart(report: Report, method: str, dim: str, samples: dict[str, list[
         "xrange": (low, max(high, low + 1)),
         "range": (-0.6, len(rows) - 0.4),
     }
-    return _svg(series, 96 + 26 * len(rows), x_title=dim, **layout)
+    return _svg(series, 70 + 26 * len(rows), 12, x_title=dim, **layout)
 
 
-def _error_chart(samples: dict[str, list[Any]], size: str) -> str:
+def _error_chart(samples: dict[str, list[Any]], size: str) -> Drawing:
     series: list[Series] = []
     for (name, own), colour in zip(samples.items(), _colours(), strict=False):
         worst: dict[int, Any] = {}
@@ -77,14 +84,14 @@ def _error_chart(samples: dict[str, list[Any]], size: str) -> str:
             }
         series.append((name, colour, list(worst.values()), {}))
     xs, ys = zip(*(point["value"] for _, _, points, _ in series for point in points), strict=True)
-    line = {"stroke": True, "show_dots": False, "stroke_style": {"width": 2, "dasharray": "6, 4"}}
+    line = {"stroke": True, "show_dots": False, "stroke_style": {"dasharray": "6, 4"}}
     series.append(("tolerance", _FAILING, [(min(xs) - 0.02, 0), (max(xs) + 0.02, 0)], line))
     return _svg(
         series, 300, x_title=size, x_labels=_size_ticks(xs), y_labels=_decades(math.log10(_SMALLEST_SHARE), max(*ys, 0))
     )
 
 
-def _latency_chart(targets: dict[str, TargetReport], method: str, size: str) -> str:
+def _latency_chart(targets: dict[str, TargetReport], method: str, size: str) -> Drawing:
     def curve(target: TargetReport, key: str) -> list[Any]:
         return sorted(
             (_log_size(row["dims"]), math.log10(row[key])) for row in target.latency if row["method"] == method
@@ -114,14 +121,13 @@ def _decades(low: float, high: float) -> list[Any]:
     return [{"value": power, "label": f"{10.0**power:g}"} for power in range(math.floor(low), math.ceil(high) + 1)]
 
 
-def _svg(series: list[Series], height: int, **layout: Any) -> str:
+def _svg(series: list[Series], height: int, stroke_width: int = 2, **layout: Any) -> Drawing:
     series = [entry for entry in series if entry[2]]
     style = Style(background="transparent", plot_background="transparent", opacity=1, stroke_opacity=1)
+    style.stroke_width = stroke_width
     style.colors = [colour for _, colour, _, _ in series] or [_NEUTRAL]
     chart = pygal.XY(width=900, height=height, style=style, stroke=False, dots_size=3, js=[], margin=12, **layout)
-    chart.config(
-        legend_at_bottom=True, legend_at_bottom_columns=6, truncate_legend=30, truncate_label=30, no_data_text=""
-    )
+    chart.config(show_legend=False, margin_right=36, truncate_label=30, no_data_text="")
     chart.config(x_value_formatter=lambda value: f"{value:,.0f}", formatter=lambda _: "")
     for name, _, points, options in series:
         chart.add(name, points, **options)
@@ -129,4 +135,4 @@ def _svg(series: list[Series], height: int, **layout: Any) -> str:
     for parent in root.iter():
         parent[:] = [child for child in parent if child.tag not in ("script", "desc") and isinstance(child.tag, str)]
     root.attrib = {key: value for key, value in root.attrib.items() if key in ("id", "class", "viewBox")}
-    return ElementTree.tostring(root, "unicode")
+    return Drawing(ElementTree.tostring(root, "unicode"), [(name, colour) for name, colour, _, _ in series])

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from exportpipe.report import charts, wording
 from exportpipe.report.model import Report
@@ -12,9 +11,7 @@ from exportpipe.report.tables import tables
 
 
 def report_page(report: Report, stamp: str) -> str:
-    figures = {
-        method: [(title, Markup(svg)) for title, svg in charts.figures(report, method)] for method in report.methods
-    }
+    figures = {method: list(charts.figures(report, method)) for method in report.methods}
     return (
         _environment()
         .get_template("report.html.j2")
