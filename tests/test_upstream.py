@@ -52,6 +52,11 @@ def filled(_, x):
     return torch.ones([(x[:, axis] > 0).sum().item() for axis in range(3)])
 
 
+def two_branches(_, x):
+    first = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+    return first + torch.cond(x.max() > 0, torch.exp, torch.neg, (x,))
+
+
 @pytest.mark.parametrize(
     ("patch", "target", "model", "shape"),
     [
@@ -62,6 +67,7 @@ def filled(_, x):
             ["n", 3],
         ),
         ("exportpipe._upstream.edge.data_sizes_keep_their_facts", PORTABLE, Net(filled), ["n", 3]),
+        (f"{LOWERING}.branch_results_keep_their_memory", PORTABLE, Net(two_branches), ["n", 3]),
         (f"{LOWERING}.scans_resize_their_tensors", PORTABLE, Net(lambda m, x: m(x)[0], nn.GRU(3, 2)), ["n", "n", 3]),
         (
             "exportpipe._upstream.edge.views_alias_only_where_sizes_agree",

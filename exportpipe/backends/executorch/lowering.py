@@ -10,6 +10,7 @@ from executorch.exir.passes import MemoryPlanningPass
 from torch.export import ExportedProgram
 
 from exportpipe._upstream import edge, programs
+from exportpipe._upstream.branch_memory import branch_results_keep_their_memory
 from exportpipe._upstream.exporting import env_of
 from exportpipe._upstream.names import pytree
 from exportpipe._upstream.pass_speed import faster_passes
@@ -30,6 +31,7 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         edge.every_tensor_contiguous(),
         edge.data_sizes_keep_their_facts(),
         scans_resize_their_tensors(),
+        branch_results_keep_their_memory(),
         edge.views_alias_only_where_sizes_agree(),
         tied_weights_stored_once(),
         faster_passes(),
