@@ -77,6 +77,22 @@ def test_everything_that_the_model_read_invalidates(rich, monkeypatch):
         assert [run(rich), run(rich)] == [(False, count), (True, count)]
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        "torch.from_file(os.path.dirname(__file__) + os.sep + 'raw.bin', size=1, dtype=torch.uint8).item()",
+        "torch.from_file(str(Path(__file__).with_name('raw').with_suffix('.bin')), size=1, dtype=torch.uint8).item()",
+        "os.path.getsize(__file__[:-8] + 'RAW.BIN'.lower())",
+    ],
+    ids=["named", "computed", "size"],
+)
+def test_a_file_that_only_native_code_reads_invalidates(project, read):
+    project.forward("return x * self.read", members=f"import os; from pathlib import Path; self.read = {read}")
+    for count in (1, 2):
+        (project.folder / "raw.bin").write_bytes(bytes([count] * count))
+        assert [run(project), run(project)] == [(False, count), (True, count)]
+
+
 def test_the_config_data_and_versions_invalidate(project, monkeypatch):
     save_file({"x": torch.ones(2, 3)}, project.folder / "real.safetensors")
     project.configure(data="real.safetensors").passes()

@@ -4,8 +4,9 @@ import importlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable
-from types import FrameType
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+from types import CodeType, FrameType
 from typing import Any
 
 from exportpipe.locations import current_location, is_standard_library, is_user_file
@@ -27,7 +28,9 @@ class Recorder:
     def start(self) -> None:
         sys.addaudithook(self._on_event)
         # Python raises no audit event for these.
-        os.stat = self._noting("exists", os.stat)
+        os.stat = self._noting("path", os.stat)
+        pure_path: Any = PurePath
+        pure_path.__str__ = self._noting("path", pure_path.__str__)
         environment: Any = type(os.environ)
         environment.__getitem__ = self._noting("env", environment.__getitem__, position=1)
         for name in ("safetensors", "safetensors.torch"):
@@ -49,6 +52,8 @@ class Recorder:
         self.is_busy = True
         try:
             subject = os.fsdecode(subject) if kind == "env" else os.path.abspath(os.fsdecode(subject))
+            # A file that the user's code looks at or names may be read by native code, which we cannot see.
+            kind = ("file" if os.path.isfile(subject) else "exists") if kind == "path" else kind
             is_ours = subject.startswith(self.ignored) or subject in self.written or subject.endswith((".pyc", ".lock"))
             if (kind, subject) not in self.observed and (kind == "env" or (is_user_file(subject) and not is_ours)):
                 self.observed[kind, subject] = observe(kind, subject)
@@ -61,6 +66,8 @@ class Recorder:
                 self.written.add(os.path.abspath(os.fsdecode(args[0])))
             elif _caller() is not None or str(args[0]).endswith(".py"):
                 self.note("file", args[0])
+        elif event == "exec" and isinstance(args[0], CodeType) and is_user_file(args[0].co_filename):
+            self._note_files_named_in(args[0])
         elif event == "tempfile.mkdtemp":
             self.ignored += (os.path.abspath(os.fsdecode(args[0])),)
         elif event in ("os.listdir", "os.scandir") and _caller() is not None:
@@ -72,6 +79,13 @@ class Recorder:
             for folder in set(sys.path) - self.library_paths:
                 self.note("exists", os.path.join(folder, f"{args[0]}.py"))
 
+    def _note_files_named_in(self, code: CodeType) -> None:
+        names = {text for text in _texts(code) if 0 < len(text) < 256 and text.isprintable()}
+        folders = [".", os.path.dirname(code.co_filename)]
+        folders += filter(os.path.isdir, [os.path.join(folder, name) for folder in folders for name in names])
+        for path in filter(os.path.isfile, {os.path.join(folder, name) for folder in folders for name in names}):
+            self.note("file", path)
+
     def _noting(self, kind: str, function: Callable[..., Any], position: int = 0, by_anyone: bool = False) -> Any:
         def noted(*args: Any, **kwargs: Any) -> Any:
             if not self.is_busy and (by_anyone or is_user_file(_caller() or "<")):
@@ -79,6 +93,13 @@ class Recorder:
             return function(*args, **kwargs)
 
         return noted
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for inner in value.co_consts if isinstance(value, CodeType) else value if isinstance(value, tuple) else ():
+        yield from _texts(inner)
 
 
 def _caller() -> str | None:
