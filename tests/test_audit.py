@@ -1,5 +1,6 @@
 """`passed` holds for the whole range, also where no sample would look."""
 
+import math
 from contextlib import contextmanager
 
 import pytest
@@ -25,6 +26,7 @@ RARE = [
     ("isinstance(n, int) and n == 4242", {"n": 4242, "m": 1}),
     ("torch.fx.experimental.symbolic_shapes.statically_known_true(n == 4242)", {"n": 4242, "m": 1}),
     ("torch.fx.experimental.symbolic_shapes.guard_or_false(n == 4242)", {"n": 4242, "m": 1}),
+    ("type(n) is int and n == 4242", {"n": 4242, "m": 1}),
     ("int(math.sqrt(n)) == 150 and m == 9", {"n": 22500, "m": 9}),
 ]
 
@@ -76,6 +78,40 @@ def test_a_harmless_guard_is_dropped_from_the_saved_program(project):
     (guard,) = target.coverage["forward"]["guards"]
     assert (guard["condition"], guard["outcome"], guard["witness"]) == ("n % 1009 != 7", "harmless", {"n": 7})
     assert torch.export.load(project.out / "net" / "pt2.pt2").module()(torch.ones(2025, 3))[0][0] == 100
+
+
+@pytest.mark.parametrize("key", ["f'{n}'", "str(n)", "'%s' % n", "str(x.shape)", "hash(n)"])
+def test_a_size_that_becomes_text_or_a_key_is_a_guard(project, key):
+    project.forward(f"n = x.shape[0]\nreturn x * 2 if '4242' in str({key}) else x + 1")
+    problem = project.configure(dims={"n": {"min": 1, "max": 100_000}}).problem()
+    assert (problem.code, problem.location) == ("guard-undecided", f"model.py:{BODY_LINE + 1}")
+
+
+def test_a_size_in_a_message_is_no_guard(project):
+    project.forward("print(f'got {x.shape}')\ntorch._assert(x.ndim == 2, f'{x.shape[0]} rows')\nreturn x + 1")
+    target = project.configure(dims={"n": {"min": 1, "max": 100_000}}).passes().targets["pt2"]
+    assert target.coverage["forward"]["guards"] == []
+
+
+def test_a_python_counter_is_refused_only_if_the_result_depends_on_it(project):
+    counting = "self.calls += 1\nreturn x * {}"
+    project.forward(counting.format(2), members="self.calls = 0").passes()
+    problem = project.forward(counting.format("(2 if self.calls > 9999 else 1)"), members="self.calls = 0").problem()
+    assert problem.code == "state" and "`calls`" in problem.message
+
+
+@pytest.mark.parametrize("target", ["pt2", "portable", "onnx"])
+def test_float_arithmetic_on_a_size_rounds_as_in_python(project, target):
+    class Lengths(torch.nn.Module):
+        def forward(self, x):
+            n = x.shape[0]
+            cuts = int(n * 0.29), math.ceil(n / 16000 * 100), round(n * 0.35), math.floor(min(0.07, 70 / n) * n)
+            return *(x[:cut] + 1 for cut in cuts), torch.arange(0, 1, 1 / n), x * int(math.log(n, 10))
+
+    dims, inputs = {"n": {"min": 20, "max": 5000}}, {"x": {"shape": ["n"]}}
+    run = lowered(project.configure(dims=dims, inputs=inputs, backends={target: FOUR_TARGETS[target]}), Lengths())[1]
+    for x in map(torch.ones, range(20, 5001, 10)):
+        torch.testing.assert_close(tuple(run(x)), Lengths()(x))
 
 
 def test_a_squeeze_that_turns_on_a_derived_size_is_seen(project):

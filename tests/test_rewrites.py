@@ -17,6 +17,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import exportpipe
 from exportpipe.config.repairs import CATALOG
 from exportpipe.rewrites.applying import Rewriter, built_in_rewrites
 
@@ -215,6 +216,7 @@ KERNEL_GAPS = [
         ],
     ),
     ("onnx", lambda x: (x.cummax(0), x.masked_select(x[0] > 0), x.chunk(3, -1), x.split(2), x.long() % 3)),
+    ("onnx", lambda x: (torch.atan2(x, x.flip(0)), torch.atan2(x * 0, x), F.logsigmoid(x * 100))),
 ]
 
 
@@ -387,6 +389,13 @@ def test_causal_hint(diagonal):
         return module
 
     lowers_the_same("causal_hint", None, {"type": "pt2"}, model)
+
+
+@pytest.mark.parametrize("update", ["self.mean.data += x.mean(0)", "self.mean.data = self.mean.data / 2 + x.mean(0)"])
+def test_data_attribute(project, update):
+    project.forward(f"{update}\nreturn x - self.mean", members="self.register_buffer('mean', torch.zeros(3))").passes()
+    artifact, x = exportpipe.load(project.out / "net" / "pt2.pt2"), torch.ones(2, 3)
+    assert artifact(x=x)["output"].sum() == 0 > artifact(x=x)["output"].sum()
 
 
 def test_every_rewrite_has_a_property_test():

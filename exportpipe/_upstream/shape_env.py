@@ -20,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, S
 from torch.utils._sympy.symbol import SymT, make_symbol
 from torch.utils._sympy.value_ranges import ValueRanges
 
+from exportpipe._upstream.broadcasting import broadcasting_keeps_symbols
 from exportpipe._upstream.patching import replaced
 from exportpipe._upstream.symbolic import UntranslatableError, translate
 from exportpipe.locations import current_location, from_stack_trace, is_model_code
@@ -253,5 +254,6 @@ def every_guard_visible() -> Iterator[None]:
         _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
         replaced(symbolic_shapes, "_static_eval_sym_bool", static_eval),
         replaced(symbolic_shapes, "_sym_node_hint_disproves", lambda node, target: False),
+        broadcasting_keeps_symbols(),
     ):
         yield

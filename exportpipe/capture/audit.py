@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from torch.export import ExportedProgram
 
+from exportpipe._upstream.patching import replaced
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.computation import Computation
 from exportpipe.capture.cost import largest_tensor, work_of
@@ -29,6 +30,7 @@ from exportpipe.user_code import blamed
 # Traces stop when they have cost about as much as one of this many graph nodes.
 _TRACED_NODES = 12_000
 _MAX_TRACES = 200
+_MANY_CALLS = 1_000_000_007
 
 
 @dataclass
@@ -60,6 +62,7 @@ def capture(tracer: Tracer) -> Capture:
         return attempts < min(_MAX_TRACES, max(MAX_PATHS + 1, _TRACED_NODES // nodes))
 
     covered = cover(domain, example(domain), attempt, worth_attempting)
+    _require_no_counter(tracer, covered.cells[0])
     traces = [trace for group in groups for trace in group.paths.traces]
     _require_matched_checks(tracer, groups)
     joined = {cell.cause for group in groups[1:] for cell in group.cells} if len(groups) > 1 else set()
@@ -146,6 +149,18 @@ def _serves(paths: Paths, cell: Cell[Paths]) -> bool:
         Computation(ours.program, cell.region).difference(Computation(theirs.program, cell.region))
         for ours, theirs in zip(paths.traces, cell.result.traces, strict=True)
     )
+
+
+def _require_no_counter(tracer: Tracer, cell: Cell[Paths]) -> None:
+    """A trace freezes a Python number that counts calls. Trace again as if after many, to see whether it matters."""
+    for (owner, name), step in list(tracer.steps.items()):
+        module, later = tracer.entry.model.get_submodule(owner), None
+        with replaced(module, name, getattr(module, name) + step * _MANY_CALLS), suppress(ProblemError):
+            later = explore(tracer, cell.region, cell.point)
+        if later and (owner, name) in tracer.steps and not _serves(later, cell):
+            attribute = f"{owner}.{name}".removeprefix(".")
+            message = f"each call changes the attribute `{attribute}`, and the result depends on it"
+            raise ProblemError(Problem("state", message, suggestion="keep it in a buffer, which artifacts carry"))
 
 
 def _require_same_outputs(group: _Group, cell: Cell[Paths], domain: Domain) -> None:

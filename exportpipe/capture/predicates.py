@@ -4,9 +4,10 @@ import torch
 
 from exportpipe.shapes.expr import SCALAR, Operators
 
+_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 ON_TENSORS: Operators = {
     **SCALAR,
-    "const": lambda value: torch.scalar_tensor(value, dtype={bool: torch.bool, int: torch.int64}.get(type(value))),
+    "const": lambda value: torch.scalar_tensor(value, dtype=_DTYPES[type(value)]),
     "//": lambda a, b: (a - _remainder(a, b)) // b,
     "%": lambda a, b: _remainder(a, b),
     "/": lambda a, b: a.double() / b.double(),

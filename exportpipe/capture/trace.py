@@ -19,6 +19,7 @@ from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.data_calls import DataCalls
 from exportpipe.capture.entry import Entry
 from exportpipe.capture.facts import SYMBOLIC, Facts
+from exportpipe.capture.silent_reads import silent_reads_guarded
 from exportpipe.capture.watching import watched_ops
 from exportpipe.config.spec import IntInput, TensorInput, flat_name, sizes_of
 from exportpipe.findings import Repair
@@ -59,6 +60,8 @@ class Tracer:
         self.entry, self.rewriter, self.device = entry, rewriter, device
         self.numbers = PythonNumbers(rewriter.allows("python_numbers"))
         self.joins_branches = rewriter.allows("branches")
+        # By how much the last trace changed each plain number among the modules' attributes.
+        self.steps: dict[tuple[str, str], float] = {}
         sizes = [size for _, leaf in entry.leaves for size in sizes_of(leaf)]
         self.extents = {size: entry.method.domain.extent(size) for size in dict.fromkeys(sizes)}
 
@@ -90,6 +93,7 @@ class Tracer:
             with (
                 _writes_noted(self.entry.model, trace.writes),
                 self.numbers.symbolic(trace.env, trace.repairs),
+                silent_reads_guarded(trace.env),
                 self.rewriter.function_mode(trace.repairs),
                 calls.watching(self.entry.model),
                 masks_are_used_as_given(note_hint) if self.rewriter.allows("causal_hint") else nullcontext(),
@@ -121,7 +125,7 @@ class Tracer:
                 examples.append(torch.zeros(concrete, dtype=getattr(torch, leaf.dtype), device=self.device))
             else:
                 examples.append(torch.tensor(leaf.size.evaluate(point), device=self.device))
-        with _attributes_restored(self.entry.model):
+        with _attributes_restored(self.entry.model, self.steps):
             return exporting.export(self._module(body), examples, shapes, env)
 
     def dims_of(self, values: Sequence[Any]) -> dict[str, Any]:
@@ -202,12 +206,16 @@ def _writes_noted(model: torch.nn.Module, writes: list[str]) -> Iterator[None]:
 
 
 @contextmanager
-def _attributes_restored(model: torch.nn.Module) -> Iterator[None]:
+def _attributes_restored(model: torch.nn.Module, steps: dict[tuple[str, str], float]) -> Iterator[None]:
     """A model that caches sizes in its attributes would hand one trace's symbols to the next."""
     saved = [(vars(module), dict(vars(module))) for module in model.modules()]
     containers = [(v, copy.copy(v)) for _, members in saved for v in members.values() if type(v) in (list, dict)]
     try:
         yield
+        steps.clear()
+        for (owner, _), (now, before) in zip(model.named_modules(), saved, strict=False):
+            numbers = [name for name in before if {type(before[name]), type(now.get(name))} <= {int, float}]
+            steps |= {(owner, name): now[name] - before[name] for name in numbers if now[name] != before[name]}
     finally:
         for container, content in [*saved, *containers]:
             container.clear()

@@ -80,6 +80,8 @@ def parse_document(content: bytes, origin: Place) -> Document:
         message = " ".join(filter(None, (error.problem, error.context)))
         if re.match(rb" *\t", text):
             message = "the line is indented with a tab; indent with spaces"
+        elif content.lstrip().startswith(b"```"):
+            message = "the text is inside a Markdown fence; remove the lines with ```"
         elif b"${" in text:
             message += '; inside { } or [ ], put an interpolation in quotes: "${...}"'
         raise ConfigError(Issue(origin.file, line + 1, "", f"not valid YAML: {message}")) from None

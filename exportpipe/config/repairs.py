@@ -22,6 +22,7 @@ CATALOG = {
     "packed_sequence": Entry("capture", "Keeps a packed sequence padded, and masks the recurrence by its lengths."),
     "nms": Entry("capture", "Replaces torchvision's NMS by a dense one, sized for the most boxes possible."),
     "masked_assignment": Entry("capture", "Writes `x[mask] = value` as `where`, with no data-dependent size."),
+    "data_attribute": Entry("capture", "Traces reads and writes of `tensor.data` as those of the tensor."),
     "python_numbers": Entry("capture", "Keeps sizes symbolic through `int`, `float`, `len` and `math`.", False),
     "causal_hint": Entry("capture", "Stops `nn.Transformer` from branching on whether its mask is causal.", False),
     "branches": Entry("capture", "Traces each side of a branch and joins up to 16 paths with `torch.cond`.", False),
@@ -30,7 +31,9 @@ CATALOG = {
     "complex_numbers": Entry("executorch", "Computes `stft`, `rfft` and complex arithmetic on real pairs.", False),
     "missing_kernels": Entry("executorch, onnx, aoti", "Expresses ops that have no kernel through ones that do."),
     "size_arithmetic": Entry(
-        "executorch, onnx, pt2", "Gives `%` and `//` Python's signs; adds missing operators.", False
+        "executorch, onnx, pt2",
+        "Gives arithmetic on sizes Python's signs and precision; adds missing operators.",
+        False,
     ),
     "delegate_limits": Entry("xnnpack", "Keeps a node out of the delegate where it would be mishandled.", False),
     "attention": Entry("xnnpack (speed)", "Attention as two matmuls and a softmax that the delegate takes whole."),

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from exportpipe.rewrites.adaptive_pool import average
 from exportpipe.rewrites.rewrite import rewrite
-from exportpipe.rewrites.sizes import extent, per_axis, varies
+from exportpipe.rewrites.sizes import always, extent, per_axis, varies
 
 _LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}
 # From a short axis, one product with a matrix of weights is quicker than four gathers.
@@ -37,7 +37,9 @@ def interpolate(
     counts = given if size is not None else [_scaled(n, factor) for n, factor in zip(sizes, given, strict=True)]
     if mode == "area":
         return average(input, counts)
-    if _kernels_agree(mode, axes, given if size is None else None, antialias):
+    # With corners aligned, torch's own form divides by the count less one, and branches where that is 0.
+    may_be_single = align_corners and varies(*counts) and not all(always(count > 1) for count in counts)
+    if _kernels_agree(mode, axes, given if size is None else None, antialias) and not may_be_single:
         return NotImplemented
     if mode not in ("nearest", "nearest-exact") and {**_LINEAR, "bicubic": 2}.get(mode) != axes:
         return NotImplemented

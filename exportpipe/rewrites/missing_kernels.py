@@ -200,3 +200,19 @@ def roll(x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
     for shift, dim in zip(per_axis(shifts, len(dims)), dims, strict=True):
         x = x.index_select(dim, (torch.arange(x.shape[dim], device=x.device) - shift) % x.shape[dim])
     return x
+
+
+@rewrite(aten("atan2"), backends=["onnx"])
+def angle(y: torch.Tensor, x: torch.Tensor) -> Any:
+    """The exporter's form gives -pi for pi on the negative axis."""
+    if not (y.is_floating_point() and x.is_floating_point()):
+        return NotImplemented
+    slope = torch.where(y == 0, y, y / x).atan()
+    half_turn = torch.where((y < 0) | (1 / y < 0), -math.pi, math.pi).to(slope.dtype)
+    return torch.where((x < 0) | (1 / x < 0), slope + half_turn, slope)
+
+
+@rewrite(aten("log_sigmoid"), backends=["onnx"])
+def log_sigmoid(x: torch.Tensor) -> Any:
+    """The exporter's form takes the logarithm of a sigmoid that has underflowed."""
+    return -F.softplus(-x)

@@ -24,6 +24,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.findings import Repair
 from exportpipe.locations import current_location, is_model_code, is_user_file
+from exportpipe.rewrites.sizes import extent
 
 _HOOK = "_exportpipe_call_"
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -35,18 +36,35 @@ _ON_SYMBOLS: dict[Any, Callable[..., Any]] = {
     numpy.sqrt: torch.sym_sqrt,
     numpy.ceil: lambda a: torch.sym_float(math.ceil(a)),
     numpy.floor: lambda a: torch.sym_float(math.floor(a)),
-    math.log2: lambda a: _through_tensor(torch.log2, a),
-    math.log: lambda a, base=math.e: _through_tensor(torch.log, a) / math.log(base),
+    numpy.round: lambda a: torch.sym_float(round(a)),
+    math.log2: lambda a: _logarithm(a, 2, _through_tensor(torch.log2, a)),
+    math.log10: lambda a: _logarithm(a, 10, _through_tensor(torch.log10, a)),
+    math.log: lambda a, base=None: _through_tensor(torch.log, a) if base is None else _logarithm(a, base),
     math.exp: lambda a: _through_tensor(torch.exp, a),
     min: lambda *args: reduce(torch.sym_min, args),
     max: lambda *args: reduce(torch.sym_max, args),
 }
 _AM_I_TRACED = {"is_exporting", "is_compiling", "is_dynamo_compiling", "is_tracing", "is_in_onnx_export"}
-_NAMES = {"len", "isinstance", *(function.__name__ for function in _ON_SYMBOLS)}
+# A library asks these to tell a trace from eager, and is left to it.
+_TYPE_QUESTIONS = {"isinstance", "type"}
+_NAMES = {"len", *(function.__name__ for function in _ON_SYMBOLS)}
 
 
 def _through_tensor(function: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
     return function(torch.scalar_tensor(value, dtype=torch.float64))
+
+
+def _logarithm(value: Any, base: Any, result: torch.Tensor | None = None) -> torch.Tensor:
+    """At a power of the base, the last bit decides what `int` makes of it, so eager's own result is put in."""
+    eager = (lambda a: math.log(a, base)) if result is None else {2: math.log2, 10: math.log10}[base]
+    if result is None:
+        result = _through_tensor(torch.log, value) / _through_tensor(torch.log, base)
+    if isinstance(value, torch.SymInt) and isinstance(base, int | float) and base >= 2 and base == int(base):
+        number = torch.scalar_tensor(value, dtype=torch.int64)
+        for exponent in range(1, 1 + round(math.log(min(extent(value)[1], 2**40) + 1, base))):
+            power = int(base) ** exponent
+            result = torch.where(number == power, torch.tensor(eager(power), dtype=torch.float64), result)
+    return result
 
 
 def __int__(tensor: torch.Tensor) -> Any:
@@ -65,10 +83,10 @@ def call_symbolically(function: Any, *args: Any) -> Any:
         if function is int:
             return __int__(first)
         return torch.sym_float(first.item()) if function is float else NotImplemented
-    if function is isinstance:
+    if function is isinstance or function is type:
         # As in eager, where a size is an int.
         plain = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}.get(type(first))
-        return True if plain is not None and isinstance(plain, args[1]) else NotImplemented
+        return NotImplemented if plain is None else function(plain, *args[1:]) or NotImplemented
     # During export, torch wraps `min` and `max`.
     function = getattr(function, "keywords", {}).get("real_callable", function)
     numbers = first if function in (min, max) and len(args) == 1 and isinstance(first, list | tuple) else args
@@ -95,7 +113,7 @@ class PythonNumbers:
             if getattr(function, "__name__", None) in _AM_I_TRACED:
                 self.asked_if_traced.append(current_location())
                 return not self.as_in_eager and function()
-            if not args or not (self.enabled or function is isinstance):
+            if not args or not (self.enabled or function in (isinstance, type)):
                 return function(*args)
             if (result := call_symbolically(function, *args)) is NotImplemented:
                 return function(*args)
@@ -151,8 +169,7 @@ def _identity(code: CodeType) -> Any:
 def _rewritten(file: str) -> dict[Any, CodeType | None]:
     if not os.path.isfile(file) or not file.endswith(".py"):
         return {}
-    # A library that asks `isinstance(n, int)` does so to tell a trace from eager, and is left to it.
-    names = _NAMES | _AM_I_TRACED if is_user_file(file) else _NAMES - {"isinstance"}
+    names = _NAMES | _AM_I_TRACED | _TYPE_QUESTIONS if is_user_file(file) else _NAMES
     with tokenize.open(file) as source, warnings.catch_warnings(action="ignore"):
         pending = [compile(_ThroughHook(names).visit(ast.parse(source.read())), file, "exec", dont_inherit=True)]
     codes: dict[Any, CodeType | None] = {}

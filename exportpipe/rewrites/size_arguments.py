@@ -1,5 +1,6 @@
 """Some arguments take plain numbers only, so passing a size there fixes it to the example's."""
 
+import math
 from typing import Any
 
 import torch
@@ -37,6 +38,11 @@ def linspace(start: Any, end: Any, steps: Any, *, dtype: Any = None, device: Any
 
 @rewrite(torch.arange)
 def arange(*ends: Any, **options: Any) -> Any:
+    if len(ends) == 3 and any(isinstance(end, torch.SymFloat) for end in ends) and "out" not in options:
+        # The length is rounded up in double precision, which a backend's own kernel may not use.
+        start, end, step = ends
+        position = torch.arange(math.ceil((end - start) / step), device=options.get("device")).double()
+        return (position * step + start).to(options.get("dtype") or torch.get_default_dtype())
     if not any(isinstance(end, torch.Tensor) for end in ends):
         return NotImplemented
     return torch.arange(*(end.item() if isinstance(end, torch.Tensor) else end for end in ends), **options)

@@ -30,8 +30,17 @@ def _power(call: Call, base: Any, exponent: Any) -> Node:
         for _ in range(int(exponent) - 1):
             result = call(operator.mul, result, base)
         return result  # type: ignore[no-any-return]
-    operands = [call(aten("scalar_tensor"), operand, dtype=torch.float64) for operand in (base, exponent)]
-    return call(aten("_local_scalar_dense"), call(aten("pow.Tensor_Tensor"), *operands))
+    return _on_tensors("pow.Tensor_Tensor", call, base, exponent)
+
+
+def _on_tensors(op: str, call: Call, *numbers: Any) -> Node:
+    operands = [call(aten("scalar_tensor"), number, dtype=torch.float64) for number in numbers]
+    return call(aten("_local_scalar_dense"), call(aten(op), *operands))
+
+
+def _extreme(op: str, call: Call, *numbers: Any) -> Node | None:
+    has_floats = any(isinstance(value(number), float | torch.SymFloat) for number in numbers)
+    return _on_tensors(op, call, *numbers) if has_floats else None
 
 
 def _rounded(sign: int, call: Call, number: Any) -> Node:
@@ -41,11 +50,24 @@ def _rounded(sign: int, call: Call, number: Any) -> Node:
     return call(torch.sym_ite, is_short, call(operator.add, whole, sign), whole)
 
 
+def _nearest(call: Call, number: Any, digits: int | None = None) -> Node | None:
+    """A half goes to the even side, as in Python."""
+    if digits is not None:
+        return None
+    below = _rounded(-1, call, number)
+    rest = call(operator.sub, number, below)
+    is_odd = call(operator.eq, call(operator.mod, below, 2), 1)
+    is_up = call(operator.or_, call(operator.gt, rest, 0.5), call(operator.and_, call(operator.eq, rest, 0.5), is_odd))
+    return call(torch.sym_ite, is_up, call(operator.add, below, 1), below)
+
+
 Replacements = dict[Any, Callable[..., Node | None]]
-FOR_PT2: Replacements = {math.ceil: partial(_rounded, 1), math.floor: partial(_rounded, -1)}
+FOR_PT2: Replacements = {math.ceil: partial(_rounded, 1), math.floor: partial(_rounded, -1), round: _nearest}
 FOR_EXECUTORCH: Replacements = {
     operator.mod: _modulo,
     operator.pow: _power,
+    torch.sym_min: partial(_extreme, "minimum"),
+    torch.sym_max: partial(_extreme, "maximum"),
     SYM_SQRT: lambda call, a: _power(call, a, 0.5),
     operator.ne: lambda call, a, b: call(torch.sym_not, call(operator.eq, a, b)),
     operator.and_: lambda call, a, b: call(torch.sym_ite, a, b, a),

@@ -27,11 +27,11 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
     for method, program in job.programs.items():
         signature = job.contract.methods[method]
         job.edit("idle_masks", program, idle_masks.apply)
-        overrides = translations(program, job)
         program = programs.decompose(program, job.rewrites("onnx"), decompositions(options.get("opset")))
         buffers = {spec.target: programs.value_of(program, spec) for spec in programs.stored(program).values()}
         state = {f"state.{name}": buffers[name] for name in signature.state}
         programs.state_as_arguments(program, signature.state)
+        overrides = translations(program, job)
         programs.drop_unused_weights(program)
         model = translate(program, options.get("opset"), overrides)
         if (opset := model.opset_imports[""]) != options.get("opset", opset):
