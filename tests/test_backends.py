@@ -34,9 +34,7 @@ def test_one_config_builds_every_backend_that_this_machine_can(project):
     from executorch.extension.pybindings import portable_lib
 
     bundle = portable_lib._load_bundled_program_from_buffer((report.folder / "executorch.bpte").read_bytes())
-    assert portable_lib._load_for_executorch_from_bundled_program(bundle).verify_result_with_bundled_expected_output(
-        "forward", 1
-    )
+    assert bundle.verify_result_with_bundled_expected_output("forward", 1)
 
 
 def test_onnx_carries_the_configs_names_and_opset_and_shows_state(project):

@@ -64,10 +64,11 @@ def run_job(job: Job, content_of: Callable[[Path], bytes], cores: int) -> Reply:
             cache.put(key, Hit((TargetReport(), {}), {}, dependencies), {})
         with chdir(mirror.path(job.folder)):
             report = run_config(spec, options, Slots(cores), lambda *_: None)
+            grounds = {name: _grounds(cache, verdict_key(spec, spec.targets[name])) for name in report.targets}
         _note_other_versions(report, job.versions)
         data = json.loads(mirror.restored(json.dumps(report.as_data(), ensure_ascii=False)))
         return {
-            name: _outcome(name, target, report.folder, mirror, _grounds(cache, verdict_key(spec, spec.targets[name])))
+            name: _outcome(name, target, report.folder, mirror, grounds[name])
             for name, target in Report.from_data(data, report.folder).targets.items()
         }
 
