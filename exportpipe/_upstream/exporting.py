@@ -84,7 +84,7 @@ def _path_of_module(tracer: Any, module: torch.nn.Module) -> str:
 @contextmanager
 def _causal_flag_may_be_symbolic() -> Iterator[None]:
     """`is_causal=length > 1 and ...` is a SymBool at length 1, which torch's argument parser refuses."""
-    original = torch.nn.functional.scaled_dot_product_attention
+    original: Any = torch.nn.functional.scaled_dot_product_attention
 
     def attend(*args: Any, **options: Any) -> Any:
         return original(*args, **{k: bool(v) if isinstance(v, torch.SymBool) else v for k, v in options.items()})
