@@ -51,6 +51,12 @@ kind(
     SEQ,
     layer=lambda: nn.MaxPool1d(3, 2, 1, return_indices=True, ceil_mode=True),
 )
+kind(
+    "pooled_after_a_branch_at_one",
+    lambda x: F.adaptive_max_pool2d(x * 2 if x.shape[2] == x.shape[3] == 1 else x + 1, 3),
+    {"h": (1, 6), "w": (1, 6)},
+    IMAGE,
+)
 kind("avg1d", lambda x: (F.avg_pool1d(x, 3, 2, 1, True, False), F.avg_pool1d(x, 2), F.lp_pool1d(x, 2, 2)), N, SEQ)
 kind("pool2d_ceil", lambda x: (F.avg_pool2d(x, 3, 2, 1, True), F.max_pool2d(x, (2, 3), 3, 1, 1, True, True)), HW, IMAGE)
 kind(

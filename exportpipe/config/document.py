@@ -80,6 +80,8 @@ def parse_document(content: bytes, origin: Place) -> Document:
         message = " ".join(filter(None, (error.problem, error.context)))
         if re.match(rb" *\t", text):
             message = "the line is indented with a tab; indent with spaces"
+        elif "\N{NO-BREAK SPACE}".encode() in text:
+            message = "the line holds a no-break space, as text copied from a page can; type a plain space there"
         elif content.lstrip().startswith(b"```"):
             message = "the text is inside a Markdown fence; remove the lines with ```"
         elif b"${" in text:
