@@ -34,4 +34,4 @@ def lowered(project, model):
 
 
 def switch_off(monkeypatch, patch):
-    monkeypatch.setattr(patch, nullcontext)
+    monkeypatch.setattr(patch, lambda *_: nullcontext())

@@ -1,7 +1,10 @@
 """Small models for each kind of trouble, in its several spellings. `configs` writes a config for each."""
 
+import functools
 import math
+from math import sqrt as root
 
+import numpy
 import torch
 import torch.nn.functional as F
 import yaml
@@ -94,6 +97,35 @@ kind(
     VOLUME,
 )
 kind("global_window", lambda x: (F.avg_pool2d(x, x.shape[2:]), F.max_pool2d(x, (x.size(2), 2))), HW, IMAGE)
+
+
+def pyramid(x):
+    (h, w), levels = x.shape[2:], []
+    for cells in (2, 3):
+        window = math.ceil(h / cells), math.ceil(w / cells)
+        padding = (window[0] * cells - h + 1) // 2, (window[1] * cells - w + 1) // 2
+        levels.append(nn.MaxPool2d(window, padding=padding)(x).flatten(1))
+    return torch.cat(levels, 1), F.avg_pool2d(x, (h // 2, 2), ceil_mode=True)
+
+
+@functools.cache
+def triangle(n):
+    return torch.ones(n, n).tril()
+
+
+POSITIONS = {}
+
+
+def cached_by_size(x):
+    if x.shape[1:] not in POSITIONS:
+        POSITIONS[x.shape[1:]] = torch.arange(x.shape[-1]).sin()
+    return x @ triangle(x.shape[-1]) + POSITIONS[x.shape[1:]]
+
+
+kind("pyramid", pyramid, {"h": (12, 90), "w": (12, 90)}, IMAGE)
+kind("cached_by_size", cached_by_size, {"n": (1, 1000)}, SEQ)
+kind("power_of_two", lambda x: F.pad(x, (0, 2 ** math.ceil(math.log2(x.size(2))) - x.size(2))), {"n": (1, 3000)}, SEQ)
+kind("square_side", lambda x: x.view(int(math.sqrt(len(x))), -1).mean(0), {"s": (1, 40)}, ["s * s"])
 kind(
     "resize1d",
     lambda x: (
@@ -191,6 +223,24 @@ kind(
     ),
     N,
     SEQ,
+)
+LARGE_HW = {"h": (8, 200), "w": (8, 200)}
+kind(
+    "sizes_as_numbers",
+    lambda x: (
+        x.reshape(int(numpy.prod(x.shape))) / root(x.shape[2:].numel()),
+        torch.tensor(x.shape[2:]) * torch.Tensor([*map(float, x.shape[2:])]),
+        x * torch.hann_window(x.shape[-1]) + math.gcd(x.shape[-1], 2),
+    ),
+    LARGE_HW,
+    IMAGE,
+)
+kind(
+    "sizes_as_targets",
+    lambda m, x: (m(x[..., ::2, ::2], x.shape[2:]), F.affine_grid(torch.eye(2, 3)[None], x.shape, False)),
+    LARGE_HW,
+    IMAGE,
+    layer=lambda: nn.ConvTranspose2d(2, 2, 3, 2, 1),
 )
 
 # Guards that mean nothing.
@@ -296,13 +346,29 @@ def loop(x):
     return total
 
 
+def two_experts(layers, x):
+    result, is_first = torch.zeros_like(x), x[:, 0] > 0
+    for expert, chosen in zip(layers, (is_first, ~is_first), strict=True):
+        if chosen.any():
+            result[chosen] = expert(x[chosen])
+    return result
+
+
+def trimmed(x):
+    loud = (x.abs() > 0.5).nonzero()[:, 0]
+    return x[loud[0] : loud[-1] + 1] if len(loud) else x
+
+
 LINEAR = {"layer": lambda: nn.Linear(3, 3)}
 UNIT = {"shape": ["n"], "range": [0, 1]}
 kind("nested", nested, {"n": (1, 9)}, ["n", 3], **LINEAR)
 kind("early_exit", early_exit, {"n": (1, 9)}, ["n", 3], UNIT, **LINEAR)
+kind("two_experts", two_experts, N, ["n", 3], layer=lambda: nn.ModuleList(nn.Linear(3, 3) for _ in range(2)))
+kind("trimmed", trimmed, N, ["n"])
 kind("by_item", by_item, N, ["n"])
 kind("by_length", by_length, N, SEQ)
 kind("by_int", lambda x, k: x[:k] * 2 if k % 2 else x[k:], {"n": (6, 9), "k": (0, 5)}, ["n"], {"int": "k"})
+kind("loop_over_rows", lambda m, x: torch.stack([m(row) for row in x]), {"n": (1, 4)}, ["n", 3], **LINEAR)
 kind("short_loop", loop, {"n": (1, 6)}, SEQ)
 kind("squeezed_inside", lambda m, x: m(x).squeeze().softmax(0).reshape(-1, 3), {"n": (1, 5)}, ["n", 3], **LINEAR)
 
@@ -429,6 +495,15 @@ def detect(boxes, scores, labels):
     return batched_nms(corners, scores, labels, 0.3)[:5]
 
 
+kind("long_stable_sort", lambda i: i.argsort(stable=True), {"n": (1, 5000)}, ints(["n"], 0, 9))
+kind("fourier_filter", lambda x: torch.fft.irfft2(torch.fft.rfft2(x) * 1j, x.shape[2:]), HW, IMAGE)
+kind(
+    "searches",
+    lambda x: (torch.searchsorted(x[:, 0].sort()[0], x), x.kthvalue(len(x) // 2, 0), torch.cdist(x, x + 1)),
+    N,
+    ["n", 3],
+)
+kind("bags", lambda m, i: m(i), N, ints([2, "n"], 0, 9), layer=lambda: nn.EmbeddingBag(10, 3))
 kind("assignments", assign, N, [3, "n"], [3, "n"])
 kind(
     "spectra",

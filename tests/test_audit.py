@@ -87,6 +87,22 @@ def test_a_size_that_becomes_text_or_a_key_is_a_guard(project, key):
     assert (problem.code, problem.location) == ("guard-undecided", f"model.py:{BODY_LINE + 1}")
 
 
+@pytest.mark.parametrize(
+    "test",
+    [
+        "n in {7, 4242}",
+        "n in range(4242, 9000, 5000)",
+        "{(4242, 3): True}.get(x.shape)",
+        "4242 in (seen := set(), seen.add(n))[0]",
+    ],
+)
+def test_a_size_that_is_looked_up_branches_only_at_the_keys(project, test):
+    project.forward(f"n = x.shape[0]\nreturn x * 2 if {test} else x + 1")
+    project.configure(dims={"n": {"min": 8, "max": 100_000}}).passes()
+    run = torch.export.load(project.out / "net" / "pt2.pt2").module()
+    assert [run(torch.zeros(n, 3))[0][0, 0] for n in (4241, 4242, 4243)] == [1, 0, 1]
+
+
 def test_a_size_in_a_message_is_no_guard(project):
     project.forward("print(f'got {x.shape}')\ntorch._assert(x.ndim == 2, f'{x.shape[0]} rows')\nreturn x + 1")
     target = project.configure(dims={"n": {"min": 1, "max": 100_000}}).passes().targets["pt2"]

@@ -162,6 +162,8 @@ def _bomb(opening, reference):
     [
         (CLEAN + "dims: {}\n", "net.yaml:11: dims: duplicate key, first set on line 4"),
         (CLEAN.replace("  n:", "\tn:"), "net.yaml:5: not valid YAML: the line is indented with a tab"),
+        (CLEAN.replace("  n:", "\xa0\xa0n:"), "net.yaml:5: not valid YAML: the line holds a no-break space"),
+        (f"```yaml\n{CLEAN}```\n", "net.yaml:1: not valid YAML: the text is inside a Markdown fence"),
         ("", "net.yaml:1: the file is empty"),
         ("extends: net.yaml\n", "net.yaml:1: extends: a cycle"),
         (CLEAN.replace("20000", '"${model.size}"'), "net.yaml:5: dims.n.max: ${model.size} is unresolved"),

@@ -4,8 +4,10 @@ import importlib
 import math
 import re
 import tempfile
+from functools import partial
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 import torch.nn.functional as F
@@ -20,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import exportpipe
 from exportpipe.config.repairs import CATALOG
 from exportpipe.rewrites.applying import Rewriter, built_in_rewrites
+from exportpipe.rewrites.complex_numbers import Pair, _transform
 
 aten = torch.ops.aten
 small, side = st.integers(1, 3), st.integers(1, 12)
@@ -133,7 +136,27 @@ def test_size_arguments(length, size, step):
     same("size_arguments", lambda: F.pad(x, (step, size), value=length))
     same("size_arguments", lambda: (torch.linspace(-step, size, length), torch.arange(torch.tensor(size))))
     same("size_arguments", lambda: F.one_hot(x.argmax(-1), length))
-    same("size_arguments", lambda: (x.unfold(-1, size, step), F.avg_pool1d(x, size, step), F.max_pool2d(x, (2, size))))
+    same("size_arguments", lambda: x.unfold(-1, size, step))
+    same(
+        "size_arguments",
+        lambda: (torch.tensor([[length, size]] * step), x.new_tensor(size), torch.as_tensor((size, 0.5))),
+    )
+    same("size_arguments", lambda: (torch.logspace(-1, 1, length, step + 1), x[0].clone().fill_diagonal_(size)))
+    for window in (torch.hann_window, torch.hamming_window, torch.blackman_window):
+        same("size_arguments", partial(window, length, step > 1))
+    for shape in ((2, 1, length, size), (2, 1, step, length, size)):
+        theta = noise(2, len(shape) - 2, len(shape) - 1)
+        same("size_arguments", partial(F.affine_grid, theta, shape, align_corners=step > 1))
+    same("size_arguments", lambda: F.conv_transpose1d(x, noise(3, 2, 3), noise(2), step, 1, size % step, 1, 2))
+
+
+@prop(small.flatmap(shapes), st.integers(1, 5), small, st.integers(0, 2), st.booleans(), st.booleans())
+def test_pool_window(shape, size, step, padding, ceil, flag):
+    x, axes = noise(2, 3, *shape), len(shape)
+    same("pool_window", lambda: getattr(F, f"max_pool{axes}d")(x, size, step, padding, 1 + flag, ceil))
+    same("pool_window", lambda: getattr(torch, f"max_pool{axes}d")(x[0], shape))
+    divisor = [step] * (axes > 1 and size == 2)
+    same("pool_window", lambda: getattr(F, f"avg_pool{axes}d")(x, size, step, padding, ceil, flag, *divisor))
 
 
 @prop(st.integers(2, 9), st.integers(1, 4), st.booleans(), st.booleans(), st.none() | st.integers(8, 60))
@@ -217,6 +240,12 @@ KERNEL_GAPS = [
     ),
     ("onnx", lambda x: (x.cummax(0), x.masked_select(x[0] > 0), x.chunk(3, -1), x.split(2), x.long() % 3)),
     ("onnx", lambda x: (torch.atan2(x, x.flip(0)), torch.atan2(x * 0, x), F.logsigmoid(x * 100))),
+    ("onnx", lambda x: (x.kthvalue(len(x), 0)[0], x.repeat_interleave(2, -1), x.abs() ** 0.3)),
+    ("onnx", lambda x: [torch.cdist(x[..., None, :], x.flip(0)[..., None, :], p) for p in (1, 2)]),
+    ("onnx", lambda x: [torch.searchsorted(x.sort()[0], x + d, right=r) for d in (0, 0.5) for r in (True, False)]),
+    ("executorch", lambda x: F.embedding_bag(x.long().view(len(x), -1) % 4, noise(4, 2), padding_idx=1)),
+    ("onnx", lambda x: (x.signbit(), (x * 0).signbit(), x.long().signbit(), x.copysign(x.flip(0) * 0))),
+    ("executorch", lambda x: tuple(x.flatten()[:9].log().tile(2100)[:2100].sort(stable=True, descending=len(x) > 2))),
 ]
 
 
@@ -361,6 +390,17 @@ def test_complex_numbers(function):
     lowers_the_same("complex_numbers", lambda m, x: function(torch.view_as_complex(x.view(-1, 2, 2))))
 
 
+@pytest.mark.parametrize("kind", ["fft", "ifft", "rfft", "irfft"])
+@given(side, side, st.none() | st.integers(2, 9), st.sampled_from(["backward", "ortho", "forward"]))
+def test_each_fft_on_real_pairs(kind, rows, columns, size, norm):
+    x = noise(rows, columns + 1)
+    x, ours = (x, x) if kind == "rfft" else (torch.complex(x, x.flip(1)), Pair(x, x.flip(1)))
+    for axes, options in (("", (size, -1)), ("2", (size and [3, size], [0, 1])), ("n", (size and [size], None))):
+        result = _transform(f"fft_{kind}{axes}", ours, *options, norm)
+        result = torch.complex(result.re, result.im) if isinstance(result, Pair) else result
+        torch.testing.assert_close(result, getattr(torch.fft, kind + axes)(x, *options, norm), rtol=1e-4, atol=1e-4)
+
+
 def traces_the_same(name, function):
     lowers_the_same(name, function, {"type": "pt2"})
 
@@ -372,6 +412,24 @@ def test_python_numbers(factor):
         return x * int(len(x) * factor) + float(len(x)) / math.sqrt(len(x)) + divmod(len(x), 3)[1]
 
     traces_the_same("python_numbers", function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: 2 ** math.ceil(math.log2(n)),
+        lambda n: 3 ** int(math.log(n, 3)),
+        lambda n: math.floor(math.log(n) / math.log(10) + 1),
+        lambda n: int(2 ** numpy.round(numpy.log2(n))),
+        lambda n: 1 << (n - 1).bit_length(),
+    ],
+)
+def test_a_size_from_a_logarithm_is_exact_and_needs_no_branch(project, function):
+    project.configure(dims={"n": {"min": 1, "max": 1100}}, inputs={"x": {"shape": ["n"]}})
+    result = lowered(project, Function(lambda m, x: x.new_ones(function(x.shape[0]))))[0]
+    run = torch.export.load(project.folder / "artifact.pt2").module()
+    assert {repair.name for repair in result.repairs} == {"python_numbers"}
+    assert [len(run(torch.ones(n))[0]) for n in range(1, 1101)] == [*map(function, range(1, 1101))]
 
 
 @lowering

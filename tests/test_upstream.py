@@ -92,6 +92,17 @@ def test_upstream_fails_without_the_patch(project, monkeypatch, patch, target, m
     assert not is_right(project, model, x)
 
 
+def test_upstream_plans_far_too_much_for_an_inferred_size(project, monkeypatch):
+    def planned():
+        model = Net(lambda _, x: x.reshape(-1, x.shape[0] // 8, 8).exp())
+        return lowered(project, model)[0].built.planned_memory["forward"]
+
+    project.configure(dims={"n": {"min": 8, "max": 800, "multiple_of": 8}}, backends={"t": PORTABLE})
+    assert planned() == 2 * 800 * 3 * 4
+    switch_off(monkeypatch, "exportpipe._upstream.edge.memory_planned_for_the_domain")
+    assert planned() > 100 * 800 * 3 * 4
+
+
 def test_upstream_stores_a_tied_weight_twice(project, monkeypatch):
     def size():
         lowered(project, Net(lambda m, x: F.linear(m(x), m.weight), nn.Embedding(1000, 64)))

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from executorch.exir import EdgeCompileConfig, EdgeProgramManager, pass_base, tensor
+from executorch.exir import EdgeCompileConfig, EdgeProgramManager, pass_base, sym_util, tensor
 from executorch.exir.dialects._ops import ops
 from executorch.exir.inplace_aliasing import is_inplace_node
 from executorch.exir.passes import replace_view_copy_with_view_pass
@@ -20,10 +20,12 @@ from torch.fx.passes.infra.pass_base import PassResult
 
 from exportpipe._upstream.names import ASSERTIONS, OpOverload, pytree
 from exportpipe._upstream.patching import replaced
-from exportpipe._upstream.shape_env import running_node
+from exportpipe._upstream.shape_env import AuditedShapeEnv, running_node
 
 # Ops that ExecuTorch's own passes replace before a kernel is looked up.
 _REPLACED_LATER = {"sym_size", "sym_numel", "_local_scalar_dense", "empty", "empty_like", "empty_strided", "sym_stride"}
+# Only assertions read this, and it goes with them.
+_REPLACED_LATER |= {"sym_storage_offset"}
 
 
 def default_decompositions() -> dict[Any, Callable[..., Any]]:
@@ -85,6 +87,17 @@ def every_tensor_contiguous() -> Iterator[None]:
 
 
 @contextmanager
+def memory_planned_for_the_domain(envs: Collection[AuditedShapeEnv]) -> Iterator[None]:
+    """ExecuTorch bounds a size by intervals, far too high for some. Where it finds no bound, it takes the example."""
+
+    def bound(size: Any, ranges: Any) -> Any:
+        return next(env for env in envs if env.var_to_range is ranges).bound_sympy(size)
+
+    with replaced(sym_util, "bound_sympy", bound):
+        yield
+
+
+@contextmanager
 def data_sizes_keep_their_facts() -> Iterator[None]:
     """Each pass would make new symbols for data-dependent sizes, and so lose what was known of the old ones.
 
@@ -111,6 +124,7 @@ def data_sizes_keep_their_facts() -> Iterator[None]:
 
 def _has_data_sizes(meta: Mapping[str, Any], args: Any) -> bool:
     values = [value.data for value in pytree.tree_leaves(args) if isinstance(value, pass_base.ProxyValue)]
+    values.append(meta.get("val"))
     sized = [value for value in pytree.tree_leaves(values) if isinstance(value, torch.Tensor | torch.SymInt)]
     return "val" in meta and (bool(meta.get("unbacked_bindings")) or has_free_unbacked_symbols(sized))
 

@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -37,6 +38,8 @@ class AuditedShapeEnv(ShapeEnv):
         self.shape_caches: dict[Path, dict[Any, Any]] = {}
         super().__init__(tracked_fakes=[], trace_asserts=True)
         self.ledger = ledger
+        # The method's whole domain, of which the ledger's region may be a part.
+        self.domain = ledger.region
         self.meaning: dict[Any, Expr] = {}
         self.declared: dict[Any, tuple[int, int]] = {}
         # The conditions of each `torch.cond` branch that we built; its nodes carry the index.
@@ -97,6 +100,14 @@ class AuditedShapeEnv(ShapeEnv):
 
     def is_declared(self, term: Any) -> bool:
         return all(symbol in self.meaning for symbol in term.free_symbols)
+
+    def bound_sympy(self, expr: Any, size_oblivious: bool = False) -> Any:
+        """Torch overshoots where a symbol occurs twice, as in `n // (n // 8)`, and has no bounds for a root."""
+        limits = super().bound_sympy(expr, size_oblivious)
+        size = self.expr_of(expr) if limits.is_int and expr.args and self.is_declared(expr) else None
+        if size is None or not (exact := _extent(self.domain, size, limits.upper.is_Integer)):
+            return limits
+        return ValueRanges(max(limits.lower, exact[0]), min(limits.upper, exact[1]))
 
     def verdict(self, term: Any) -> bool | None:
         if (condition := self.expr_of(term)) is None or not condition.is_condition:
@@ -204,6 +215,18 @@ class AuditedShapeEnv(ShapeEnv):
             return self.paths[0]
         node = running_node()
         return self.paths[node.meta.get("custom", {}).get(PATH_KEY, self.current_path) if node else self.current_path]
+
+
+@cache
+def _extent(domain: Domain, size: Expr, is_bounded: bool) -> tuple[int, int] | None:
+    """None where a search would gain nothing."""
+    terms = [term.op for term in size.walk()]
+    if is_bounded and (terms.count("name") == len(size.names) or {"+", "*", "name", "const"}.issuperset(terms)):
+        return None
+    try:
+        return domain.extent(size)
+    except OverflowError:
+        return None
 
 
 def running_node() -> torch.fx.Node | None:

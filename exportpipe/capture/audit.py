@@ -22,7 +22,7 @@ from exportpipe.problems import Problem, ProblemError, near_miss
 from exportpipe.shapes.advice import advice_to_exclude
 from exportpipe.shapes.cover import Cell, Cover, Guard, cover
 from exportpipe.shapes.domain import Domain
-from exportpipe.shapes.expr import Sizes, all_of, any_of, describe
+from exportpipe.shapes.expr import Expr, Sizes, all_of, any_of, describe
 from exportpipe.shapes.ledger import Ledger
 from exportpipe.shapes.sampling import example, smallest
 from exportpipe.user_code import blamed
@@ -188,7 +188,7 @@ def _join(tracer: Tracer, groups: list[_Group], covered: Cover[Paths], audit: Au
     variants = []
     # The first group, which is the general one, takes whatever the others leave.
     for group in [*groups[1:], groups[0]]:
-        regions = [all_of(cell.region.relations[len(domain.relations) :]) for cell in group.cells]
+        regions = [_needed_part(cell.region, domain) for cell in group.cells]
         variants.append(Variant(any_of(regions), group.paths.traces))
     env = AuditedShapeEnv(Ledger(domain, covered.cells[0].point, current_location))
     try:
@@ -205,6 +205,12 @@ def _join(tracer: Tracer, groups: list[_Group], covered: Cover[Paths], audit: Au
         if guard.condition and not domain.proves(guard.condition, thorough=False):
             audit.assumed.append(guard.condition)
     return program
+
+
+def _needed_part(region: Domain, domain: Domain) -> Expr:
+    """The region as a condition. Its last guard often implies the earlier ones, as `n == 9` does `n != 8`."""
+    guards = region.relations[len(domain.relations) :]
+    return guards[-1] if guards and domain.where(guards[-1]).proves(all_of(guards), thorough=False) else all_of(guards)
 
 
 def _first_decision(groups: list[_Group]) -> str | None:

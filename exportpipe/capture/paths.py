@@ -29,15 +29,15 @@ class Paths:
 
 def explore(tracer: Tracer, region: Domain, point: Sizes) -> Paths:
     while True:
-        patched = len(tracer.numbers.files)
+        patched = len(tracer.numbers.source.files)
         try:
             paths = _explore(tracer, region, point)
         except ProblemError:
-            if len(tracer.numbers.files) == patched:
+            if len(tracer.numbers.source.files) == patched:
                 raise
             continue
         # A library file turned a size into a Python number; it no longer does, so trace again.
-        if len(tracer.numbers.files) == patched:
+        if len(tracer.numbers.source.files) == patched:
             return paths
 
 

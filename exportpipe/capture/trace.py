@@ -113,7 +113,7 @@ class Tracer:
     ) -> ExportedProgram:
         """Export a function of the flat inputs, with the model's weights and buffers in reach."""
         point, symbols = env.ledger.point, dict[Expr, Any]()
-        examples, shapes = [], []
+        examples, shapes, env.domain = [], [], self.entry.method.domain
         for _, leaf in self.entry.leaves:
             sizes = leaf.shape if isinstance(leaf, TensorInput) else ()
             for size in (size for size in sizes if size not in symbols):

@@ -18,6 +18,7 @@ Key = tuple[str | int, ...]
 
 _WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "yes": True, "on": True}
 _WORDS |= {"false": False, "no": False, "off": False, ".inf": float("inf"), "-.inf": -float("inf")}
+_NO_BREAK_SPACE = "the line holds a no-break space, as text copied from a page can; type a plain space there"
 _INTEGER = re.compile(r"[-+]?[0-9](?:_?[0-9]){0,100}")
 _HEXADECIMAL = re.compile(r"0x[0-9a-fA-F]{1,100}")
 _FLOAT = re.compile(r"[-+]?(?:[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -72,6 +73,10 @@ def read_document(path: Path) -> Document:
 
 
 def parse_document(content: bytes, origin: Place) -> Document:
+    # YAML would take it for the start of a key, and fail lines later or not at all.
+    if indent := re.search(rb"(?m)^[ -]*\xc2\xa0", content):
+        line = content.count(b"\n", 0, indent.start()) + 1
+        raise ConfigError(Issue(origin.file, line, "", f"not valid YAML: {_NO_BREAK_SPACE}"))
     try:
         return _Reader(content, origin).document()
     except yaml.MarkedYAMLError as error:
@@ -81,7 +86,7 @@ def parse_document(content: bytes, origin: Place) -> Document:
         if re.match(rb" *\t", text):
             message = "the line is indented with a tab; indent with spaces"
         elif "\N{NO-BREAK SPACE}".encode() in text:
-            message = "the line holds a no-break space, as text copied from a page can; type a plain space there"
+            message = _NO_BREAK_SPACE
         elif content.lstrip().startswith(b"```"):
             message = "the text is inside a Markdown fence; remove the lines with ```"
         elif b"${" in text:

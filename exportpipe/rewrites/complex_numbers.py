@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch.export import ExportedProgram
 from torch.fx import Node
+from torch.fx.node import map_arg
 
 from exportpipe._upstream.exporting import export_through
 from exportpipe._upstream.names import pytree
 from exportpipe.rewrites.fourier import basis, centred, inverse_weights
-from exportpipe.rewrites.sizes import varies
+from exportpipe.rewrites.graph_edits import value
+from exportpipe.rewrites.sizes import always, extent, varies
+
+# The matrix for a length that varies is built at run time, and grows with its square.
+_LONGEST_FFT = 2048
 
 
 @dataclass
@@ -21,10 +27,10 @@ class Pair:
     im: Any
 
 
-def _pair(value: Any) -> Pair:
-    if isinstance(value, torch.Tensor) and not value.is_complex():
-        return Pair(value, torch.zeros_like(value))
-    return value if isinstance(value, Pair) else Pair(value.real, value.imag)
+def _pair(z: Any) -> Pair:
+    if isinstance(z, torch.Tensor) and not z.is_complex():
+        return Pair(z, torch.zeros_like(z))
+    return z if isinstance(z, Pair) else Pair(z.real, z.imag)
 
 
 def _multiply(a: Any, b: Any) -> Pair:
@@ -54,22 +60,52 @@ def _stft(
     return Pair(*spectrum.reshape(*x.shape[:-1], *spectrum.shape[1:]).chunk(2, -2))
 
 
-def _scale(size: int, norm: str | None) -> float:
-    return float(size ** -{"forward": 1, "ortho": 0.5}.get(norm or "", 0))
+def _fft(x: Any, size: Any, dim: int, norm: str | None, kind: str) -> Any:
+    """Along one axis, as a product with the DFT matrix. `kind` is fft, ifft, rfft or irfft."""
+    parts = [part.movedim(dim, -1) for part in ((x.re, x.im) if isinstance(x, Pair) else (x,))]
+    given = parts[0].shape[-1]
+    if size is None or always(size == -1):
+        size = 2 * (given - 1) if kind == "irfft" else given
+    bins = size // 2 + 1 if kind.endswith("rfft") else size
+    cosines, sines = basis(size, bins, parts[0])
+    parts = [_fitted(part, bins if kind == "irfft" else size) for part in parts]
+    share = {"forward": 1, "ortho": 0.5}.get(norm or "", 0)
+    length = torch.scalar_tensor(size, dtype=cosines.dtype, device=cosines.device)
+    if kind == "irfft":
+        weights = inverse_weights(size, cosines) * length**share
+        return (parts[0] @ (cosines * weights) + parts[1] @ (sines * weights)).movedim(-1, dim)
+    scale, sign = (length ** (share - 1), -1) if kind == "ifft" else (length**-share, 1)
+    cosines, sines = (cosines * scale).T, (sines * (scale * sign)).T
+    re, im = parts[0] @ cosines, parts[0] @ sines
+    if parts[1:]:
+        re, im = re - parts[1] @ sines, im + parts[1] @ cosines
+    return Pair(re.movedim(-1, dim), im.movedim(-1, dim))
 
 
-def _rfft(x: torch.Tensor, n: int | None = None, dim: int = -1, norm: str | None = None) -> Pair:
-    x = F.pad(x.movedim(dim, -1), (0, (size := n or x.shape[dim]) - x.shape[dim]))
-    return Pair(*((x @ part.T * _scale(size, norm)).movedim(-1, dim) for part in basis(size, size // 2 + 1, x)))
+def _fitted(x: torch.Tensor, size: Any) -> torch.Tensor:
+    if always(size == x.shape[-1]):
+        return x
+    return F.pad(x, (0, 1)).index_select(-1, torch.arange(size, device=x.device).clamp(max=x.shape[-1]))
 
 
-def _irfft(z: Pair, n: int | None = None, dim: int = -1, norm: str | None = None) -> torch.Tensor:
-    size = n or 2 * (z.re.shape[dim] - 1)
-    rows = [part * inverse_weights(size, z.re) / _scale(size, norm) for part in basis(size, size // 2 + 1, z.re)]
-    re, im = (F.pad(part.movedim(dim, -1), (0, size // 2 + 1 - part.shape[dim])) for part in (z.re, z.im))
-    return (re @ rows[0] + im @ rows[1]).movedim(-1, dim)
+def _steps(name: str, rank: int, size: Any = None, dim: Any = None, norm: str | None = None) -> list[tuple[Any, ...]]:
+    """The arguments of `_fft` for each axis of a transform such as `fft_rfft2`. Only the last axis is one-sided."""
+    kind = name.removeprefix("fft_").rstrip("2n")
+    if name.endswith("fft"):
+        return [(size, -1 if dim is None else dim, norm, kind)]
+    dims = dim or range(-2 if name.endswith("2") else -len(size) if size else -rank, 0)
+    *others, last = zip(size or [None] * len(dims), dims, strict=True)
+    steps = [(*axis, norm, kind.replace("r", "")) for axis in others]
+    return [*steps, (*last, norm, kind)] if kind == "irfft" else [(*last, norm, kind), *steps]
 
 
+def _transform(name: str, x: Any, *options: Any) -> Any:
+    for step in _steps(name, _pair(x).re.ndim, *options):
+        x = _fft(x, *step)
+    return x
+
+
+_TRANSFORMS = {f"fft_{kind}{axes}" for kind in ("fft", "ifft", "rfft", "irfft") for axes in ("", "2", "n")}
 _RULES: dict[str, Callable[..., Any]] = {
     "view_as_complex": lambda x: Pair(*x.unbind(-1)),
     "view_as_real": lambda z: torch.stack([z.re, z.im], -1),
@@ -88,13 +124,12 @@ _RULES: dict[str, Callable[..., Any]] = {
     "sub": lambda a, b: Pair(_pair(a).re - _pair(b).re, _pair(a).im - _pair(b).im),
     "sym_size": lambda z, axis: z.re.shape[axis],
     "stft": _stft,
-    "fft_rfft": _rfft,
-    "fft_irfft": _irfft,
+    **{name: partial(_transform, name) for name in _TRANSFORMS},
 }
 # Linear in their first argument, so they apply to each part alone.
 _PARTWISE = {"view", "reshape", "flatten", "squeeze", "unsqueeze", "select", "slice", "narrow", "index", "index_select"}
 _PARTWISE |= {"permute", "transpose", "expand", "repeat", "clone", "contiguous", "detach", "alias", "flip", "roll"}
-_PARTWISE |= {"sum", "mean", "neg", "resolve_conj"}
+_PARTWISE |= {"sum", "mean", "neg", "resolve_conj", "fft_fftshift", "fft_ifftshift"}
 
 
 def complex_nodes(program: ExportedProgram) -> list[Node]:
@@ -119,9 +154,19 @@ def _name(node: Node) -> str:
 
 
 def _is_complex(node: Node) -> bool:
-    return any(
-        isinstance(value, torch.Tensor) and value.is_complex() for value in pytree.tree_leaves(node.meta.get("val"))
-    )
+    return any(isinstance(leaf, torch.Tensor) and leaf.is_complex() for leaf in pytree.tree_leaves(value(node)))
+
+
+def _varying_lengths(node: Any) -> list[Any]:
+    shapes = [value(node).shape, value(node.args[0]).shape]
+    options = map_arg(node.args[1:], value)
+    lengths = [shape[step[1]] for step in _steps(_name(node), len(shapes[0]), *options) for shape in shapes]
+    return [0, *filter(varies, lengths)]
+
+
+def has_varying_inverse_fft(nodes: list[Node]) -> bool:
+    """ONNX has complex kernels of its own, but its `irfft` keeps the example's length."""
+    return any(_name(node).startswith("fft_irfft") and _varying_lengths(node)[1:] for node in nodes)
 
 
 def _has_rule(node: Any) -> bool:
@@ -129,8 +174,6 @@ def _has_rule(node: Any) -> bool:
         node.target.__name__ != "stft.default" or any(map(_is_complex, node.all_input_nodes))
     ):
         return False
-    if _name(node).startswith("fft_"):
-        n, dim = [*node.args[1:], *(None, -1)[len(node.args) - 1 :]][:2]
-        if isinstance(n, Node) or varies(node.args[0].meta["val"].shape[dim]):
-            return False
+    if _name(node) in _TRANSFORMS and max(extent(size)[1] for size in _varying_lengths(node)) > _LONGEST_FFT:
+        return False
     return node.op == "call_function" and (_name(node) in _PARTWISE or (_name(node) in _RULES and not node.kwargs))

@@ -13,7 +13,7 @@ from exportpipe.rewrites.sizes import varies
 def basis(size: int, bins: int, like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The real and imaginary parts of the first `bins` rows of the DFT matrix."""
     turns = torch.arange(bins, device=like.device).unsqueeze(1) * torch.arange(size, device=like.device) % size
-    angle = turns.double() * (-2 * math.pi / size)
+    angle = turns.double() * (-2 * math.pi) / size
     return angle.cos().to(like.dtype), angle.sin().to(like.dtype)
 
 

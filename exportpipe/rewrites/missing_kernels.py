@@ -40,21 +40,50 @@ def sort(x: torch.Tensor, dim: int = -1, descending: bool = False) -> Any:
 
 @rewrite(aten("sort.stable"), backends=_BOTH)
 def stable_sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
-    is_exact = not stable or (x.ndim > 0 and extent(x.shape[dim])[1] <= _PAIRWISE_LIMIT)
-    return sort.function(x, dim, descending) if is_exact else NotImplemented
+    if not stable or x.ndim == 0 or extent(x.shape[dim])[1] <= _PAIRWISE_LIMIT:
+        return sort.function(x, dim, descending)
+    # A second sort puts each run of equal values in the order of their places.
+    length = x.shape[dim]
+    values, places = x.transpose(dim, -1).topk(length, largest=descending)
+    previous = values.index_select(-1, (torch.arange(length, device=x.device) - 1).clamp(min=0))
+    run = ((values != previous) & ((values == values) | (previous == previous))).long().cumsum(-1)
+    places = places.gather(-1, (run * length + places).topk(length, largest=False)[1])
+    return values.transpose(dim, -1).contiguous(), places.transpose(dim, -1).contiguous()
 
 
 @rewrite(aten("median.dim"), backends=_BOTH)
 def median(x: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
+    return kth_value.function(x, (x.shape[dim] + 1) // 2, dim, keepdim) if x.ndim else NotImplemented
+
+
+@rewrite(aten("kthvalue"), backends=_BOTH)
+def kth_value(x: torch.Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
     if x.ndim == 0:
         return NotImplemented
-    middle = [part.narrow(dim, (x.shape[dim] - 1) // 2, 1) for part in sort.function(x, dim)]
-    return tuple(part.clone() if keepdim else part.squeeze(dim).clone() for part in middle)
+    parts = [part.narrow(dim, k - 1, 1) for part in sort.function(x, dim)]
+    return tuple(part.clone() if keepdim else part.squeeze(dim).clone() for part in parts)
 
 
 @rewrite(aten("median"), backends=_BOTH)
 def overall_median(x: torch.Tensor) -> Any:
     return median.function(x.flatten(), 0)[0]
+
+
+@rewrite(aten("searchsorted.Tensor"), backends=_BOTH)
+def search_sorted(ordered: torch.Tensor, x: torch.Tensor, *, out_int32: bool = False, **options: Any) -> Any:
+    """A binary search, with as many steps as the longest sequence needs."""
+    length = ordered.shape[-1]
+    fewest, most = extent(length)
+    if options.get("sorter") is not None or fewest < 1 or most == math.inf:
+        return NotImplemented
+    wanted = x.flatten() if ordered.ndim == 1 else x
+    is_right = options.get("right") or options.get("side") == "right"
+    count = torch.zeros_like(wanted, dtype=torch.int64)
+    for bit in reversed(range(int(most).bit_length())):
+        further = count + (1 << bit)
+        probe = ordered.gather(-1, (further - 1).clamp(max=length - 1))
+        count = torch.where((further <= length) & ~(probe > wanted if is_right else probe >= wanted), further, count)
+    return count.reshape(x.shape).to(torch.int32 if out_int32 else torch.int64)
 
 
 def _running(x: torch.Tensor, dim: int, combine: Callable[..., torch.Tensor], first: torch.Tensor) -> torch.Tensor:
@@ -202,14 +231,70 @@ def roll(x: torch.Tensor, shifts: Any, dims: Any = ()) -> Any:
     return x
 
 
+@rewrite(aten("repeat_interleave.self_int"), backends=["onnx"])
+def repeat_interleave(x: torch.Tensor, count: Any, dim: int | None = None, **_: Any) -> Any:
+    if not varies(count):
+        return NotImplemented
+    x, axis = (x.flatten(), 0) if dim is None else (x, dim % x.ndim)
+    return x.unsqueeze(axis + 1).expand(*x.shape[: axis + 1], count, *x.shape[axis + 1 :]).flatten(axis, axis + 1)
+
+
+@rewrite(aten("cdist"), backends=["onnx"])
+def distances(a: torch.Tensor, b: torch.Tensor, p: float = 2, _: Any = None) -> Any:
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+@rewrite(aten("pow.Tensor_Scalar"), backends=["onnx"])
+def power(x: torch.Tensor, exponent: Any) -> Any:
+    is_ours = varies(exponent) and x.is_floating_point()
+    return x ** torch.scalar_tensor(exponent, dtype=x.dtype, device=x.device) if is_ours else NotImplemented
+
+
+@rewrite(aten("embedding_bag.padding_idx"), backends=["executorch"])
+def embedding_bag(
+    table: torch.Tensor,
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    scaled: bool,
+    mode: int,
+    sparse: bool,
+    weights: torch.Tensor | None,
+    has_end: bool,
+    padding: int | None,
+) -> Any:
+    """Modes 0 and 1 are the sum and the mean. The three results after the first only serve training."""
+    if mode == 2:
+        return NotImplemented
+    bag = (torch.arange(indices.shape[0], device=table.device).unsqueeze(1) >= offsets).long().sum(1) - 1
+    kept = (indices != (-1 if padding is None else padding)).to(table.dtype)
+    rows = F.embedding(indices, table) * (kept if weights is None else kept * weights).unsqueeze(1)
+    totals = table.new_zeros(offsets.shape[0], table.shape[1]).index_add(0, bag, rows)
+    if mode == 1:
+        totals = totals / kept.new_zeros(offsets.shape[0]).index_add(0, bag, kept).clamp(min=1).unsqueeze(1)
+    return totals[: offsets.shape[0] - has_end].clone(), *(offsets.new_zeros(0) for _ in range(3))
+
+
+@rewrite(aten("signbit"), backends=_BOTH)
+def signbit(x: torch.Tensor) -> Any:
+    """The reciprocal tells the two zeros apart."""
+    return (x < 0) | (1 / x < 0) if x.is_floating_point() else x < 0
+
+
+@rewrite(aten("copysign.Tensor"), backends=_BOTH)
+def copysign(x: torch.Tensor, sign: Any) -> Any:
+    if not isinstance(sign, torch.Tensor) or torch.result_type(x, sign) != x.dtype or not x.is_floating_point():
+        return NotImplemented
+    return torch.where(signbit.function(sign), -x.abs(), x.abs())
+
+
 @rewrite(aten("atan2"), backends=["onnx"])
 def angle(y: torch.Tensor, x: torch.Tensor) -> Any:
     """The exporter's form gives -pi for pi on the negative axis."""
     if not (y.is_floating_point() and x.is_floating_point()):
         return NotImplemented
     slope = torch.where(y == 0, y, y / x).atan()
-    half_turn = torch.where((y < 0) | (1 / y < 0), -math.pi, math.pi).to(slope.dtype)
-    return torch.where((x < 0) | (1 / x < 0), slope + half_turn, slope)
+    half_turn = torch.where(signbit.function(y), -math.pi, math.pi).to(slope.dtype)
+    return torch.where(signbit.function(x), slope + half_turn, slope)
 
 
 @rewrite(aten("log_sigmoid"), backends=["onnx"])

@@ -29,6 +29,7 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
     prepared = {name: prepare(name, job, delegate) for name in job.programs}
     with (
         edge.every_tensor_contiguous(),
+        edge.memory_planned_for_the_domain([*map(env_of, prepared.values())]),
         edge.data_sizes_keep_their_facts(),
         scans_resize_their_tensors(),
         branch_results_keep_their_memory(),

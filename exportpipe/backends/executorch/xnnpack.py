@@ -44,8 +44,13 @@ class Xnnpack(Delegate):
             )
             return NotImplemented if is_whole else default[aten("matmul")](a, b)
 
-        whole = {aten(name) for name in ("linear", "max_pool2d", "hardswish", "upsample_bilinear2d.vec")}
-        return {op: function for op, function in default.items() if op not in whole} | {aten("matmul"): matmul}
+        def linear(x: torch.Tensor, *rest: Any) -> Any:
+            # Outside the delegate, the kernel takes no vector.
+            return aten("linear")(x.unsqueeze(0), *rest).squeeze(0) if x.ndim == 1 else NotImplemented
+
+        whole = {aten(name) for name in ("max_pool2d", "hardswish", "upsample_bilinear2d.vec")}
+        ours: Table = {aten("matmul"): matmul, aten("linear"): linear}
+        return {op: function for op, function in default.items() if op not in whole} | ours
 
     def runs(self, node: Node, program: ExportedProgram) -> bool:
         config = self.configs.get(getattr(node.target, "__name__", None))

@@ -16,7 +16,7 @@ from exportpipe.backends.base import Built, Lowering, nothing_quantized
 from exportpipe.backends.onnx.backend import CONTRACT_KEY, STATE_KEY
 from exportpipe.backends.onnx.translations import translations
 from exportpipe.problems import Problem, ProblemError
-from exportpipe.rewrites import idle_masks
+from exportpipe.rewrites import complex_numbers, idle_masks
 
 # Protobuf cannot write a file of 2 GiB.
 EXTERNAL_DATA_FROM = 2_000_000_000
@@ -27,6 +27,10 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
     for method, program in job.programs.items():
         signature = job.contract.methods[method]
         job.edit("idle_masks", program, idle_masks.apply)
+        nodes = complex_numbers.complex_nodes(program) if job.rewriter.allows("complex_numbers") else []
+        if complex_numbers.has_varying_inverse_fft(nodes):
+            job.note("complex_numbers", nodes)
+            program = complex_numbers.without_complex(program)
         program = programs.decompose(program, job.rewrites("onnx"), decompositions(options.get("opset")))
         buffers = {spec.target: programs.value_of(program, spec) for spec in programs.stored(program).values()}
         state = {f"state.{name}": buffers[name] for name in signature.state}

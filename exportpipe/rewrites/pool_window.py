@@ -1,0 +1,88 @@
+"""Pooling takes its window, stride and padding as plain numbers, so a size there is fixed. Gathering is not."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from exportpipe.rewrites.rewrite import Rewrite, rewrite
+from exportpipe.rewrites.sizes import always, per_axis, varies
+
+
+def _windows(x: torch.Tensor, axis: int, size: Any, step: Any, padding: Any, gap: Any, ceil_mode: bool) -> Any:
+    """The axis as windows by members, with the members last, and each member's position before padding."""
+    length = x.shape[axis]
+    count = (length + 2 * padding - gap * (size - 1) - 1 + (step - 1 if ceil_mode else 0)) // step + 1
+    if ceil_mode:
+        # The last window must start inside the input.
+        count = torch.sym_min(count, (length + padding - 1) // step + 1)
+    starts = torch.arange(count, device=x.device).unsqueeze(1) * step - padding
+    position = starts + torch.arange(size, device=x.device) * gap
+    members = x.index_select(axis, position.clamp(0, length - 1).flatten()).unflatten(axis, (count, size))
+    return members.movedim(axis + 1, -1), position.reshape(count, *[1] * (x.ndim - 1 - axis), size)
+
+
+def _per_axis(axes: int, kernel: Any, stride: Any, *others: Any) -> list[tuple[Any, ...]] | None:
+    """None where all are plain numbers."""
+    is_given = stride is not None and not (isinstance(stride, list | tuple) and not stride)
+    options = [per_axis(option, axes) for option in (kernel, stride if is_given else kernel, *others)]
+    return list(zip(*options, strict=True)) if varies(*(value for option in options for value in option)) else None
+
+
+def _is_whole_axis(length: Any, size: Any, padding: Any, gap: Any = 1) -> bool:
+    return all(map(always, (size == length, padding == 0, gap == 1)))
+
+
+def _average(axes: int) -> Rewrite:
+    def pool(
+        input: torch.Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Any:
+        if not (options := _per_axis(axes, kernel_size, stride, padding)) or not input.is_floating_point():
+            return NotImplemented
+        for axis, (size, step, pad) in enumerate(options, input.ndim - axes):
+            if _is_whole_axis(length := input.shape[axis], size, pad):
+                input = input.sum(axis, keepdim=True) if divisor_override else input.mean(axis, keepdim=True)
+                continue
+            members, position = _windows(input, axis, size, step, pad, 1, ceil_mode)
+            inside = (position >= 0) & (position < length)
+            input = torch.where(inside, members, 0).sum(-1)
+            if not divisor_override:
+                input = input / (position < length + pad if count_include_pad else inside).to(input.dtype).sum(-1)
+        return input / divisor_override if divisor_override else input
+
+    return rewrite(getattr(F, f"avg_pool{axes}d"))(pool)
+
+
+def _maximum(axes: int) -> Rewrite:
+    def pool(
+        input: torch.Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        if return_indices or not (options := _per_axis(axes, kernel_size, stride, padding, dilation)):
+            return NotImplemented
+        lowest = -math.inf if input.is_floating_point() else torch.iinfo(input.dtype).min
+        for axis, (size, step, pad, gap) in enumerate(options, input.ndim - axes):
+            if _is_whole_axis(length := input.shape[axis], size, pad, gap):
+                input = input.amax(axis, keepdim=True)
+                continue
+            members, position = _windows(input, axis, size, step, pad, gap, ceil_mode)
+            input = torch.where((position >= 0) & (position < length), members, lowest).amax(-1)
+        return input
+
+    return rewrite(*(getattr(owner, f"max_pool{axes}d") for owner in (F, torch)))(pool)
+
+
+avg_1d, avg_2d, avg_3d = map(_average, (1, 2, 3))
+max_1d, max_2d, max_3d = map(_maximum, (1, 2, 3))

@@ -1,0 +1,83 @@
+"""A size as the key of a dict, a set or a cached function. Its hash would fix it; comparing with each key does not."""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import torch
+
+from exportpipe._upstream.patching import replaced
+
+_HASHED: tuple[type, ...] = (dict, OrderedDict, defaultdict, set, frozenset, type({}.keys()))
+_BY_KEY = {"get", "pop", "setdefault", "add", "discard", "remove"}
+
+
+@contextmanager
+def keys_compared(note: Callable[[], None]) -> Iterator[Callable[[Any], Any]]:
+    """Gives the function that stands in for each container and callee. `note` is called where it served."""
+
+    def lookup(value: Any) -> Any:
+        if type(value) in _HASHED or type(value) is range:
+            return _Keyed(value, undo, note)
+        if type(value) is BuiltinMethodType and type(value.__self__) in _HASHED and value.__name__ in _BY_KEY:
+            return partial(_Keyed(value.__self__, undo, note).by_key, value.__name__)
+        if hasattr(type(value.__func__ if type(value) is MethodType else value), "cache_info"):
+            return partial(_uncached, value, note)
+        return value
+
+    with ExitStack() as undo:
+        yield lookup
+
+
+class _Keyed:
+    def __init__(self, container: Any, undo: ExitStack, note: Callable[[], None]) -> None:
+        self.container, self.undo, self.note = container, undo, note
+
+    def __contains__(self, key: Any) -> Any:
+        if type(sizes := self.container) is range and isinstance(key, torch.SymInt) and sizes.step > 0:
+            return sizes.start <= key < sizes.stop and (key - sizes.start) % sizes.step == 0
+        return self.by_key("__contains__", key)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.by_key("__getitem__", key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.by_key("__setitem__", key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        self.by_key("__delitem__", key)
+
+    def by_key(self, method: str, *args: Any, **options: Any) -> Any:
+        call = getattr(self.container, method)
+        if not args or type(self.container) is range or not any(map(_has_size, (args[0], *self.container))):
+            return call(*args, **options)
+        self.note()
+        key = next((stored for stored in self.container if stored == args[0]), args[0])
+        with _hashed_by_identity():
+            count, result = len(self.container), call(key, *args[1:], **options)
+        if len(self.container) > count:
+            # A cache outlives the trace, and must not hand its symbols to the next.
+            self.undo.callback(self._forget, key)
+        return result
+
+    def _forget(self, key: Any) -> None:
+        with _hashed_by_identity():
+            self.container.discard(key) if type(self.container) is set else self.container.pop(key, None)
+
+
+def _hashed_by_identity() -> Any:
+    return replaced(torch.SymInt, "__hash__", lambda size: id(size.node))
+
+
+def _uncached(function: Any, note: Callable[[], None], /, *args: Any, **options: Any) -> Any:
+    if not _has_size((*args, *options.values())):
+        return function(*args, **options)
+    note()
+    return function.__wrapped__(*([function.__self__] if type(function) is MethodType else []), *args, **options)
+
+
+def _has_size(key: Any) -> bool:
+    return isinstance(key, torch.SymInt) or (isinstance(key, tuple) and any(map(_has_size, key)))
