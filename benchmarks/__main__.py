@@ -1,7 +1,7 @@
 import sys
 from importlib import import_module
 
-GROUPS = ("pipeline", "audit", "loader", "artifacts")
+GROUPS = ("pipeline", "audit", "loader", "artifacts", "untuned")
 
 for group in sys.argv[1:] or GROUPS:
     if group not in GROUPS:

@@ -18,6 +18,7 @@ EASY_CASES = ["batch_one_example", "bilinear_scale", "ceil_pool", "mask_select",
 EASY_CASES += ["scaled_residual", "unet_skip"]
 SMALL = ROOT / "configs" / "classifier.yaml"
 FOLDER = OUT / "pipeline"
+AUDIO_EXAMPLES = [f"{ROOT}/configs/models/audio.py:AudioNet", "--input", "x=1,1,20001", "--input", "x=1,1,30000"]
 
 
 def ours(*arguments: object) -> None:
@@ -79,6 +80,7 @@ def _other_commands() -> None:
         "plan": [*EXPORTPIPE, "plan", audio],
         "run, audio, nothing changed": [*EXPORTPIPE, "run", audio, "--out", FOLDER],
         "verify, audio, four targets": [*EXPORTPIPE, "verify", audio, "--out", FOLDER],
+        "init, audio": ["sh", "-c", 'cd "$(mktemp -d -p "$0")" && "$@"', FOLDER, *EXPORTPIPE, "init", *AUDIO_EXAMPLES],
         "Python: import and load": [
             sys.executable,
             "-c",

@@ -272,6 +272,16 @@ kind(
     ["b", "n", 8],
     layer=lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
 )
+
+
+def small_convnext():
+    import timm
+
+    return timm.create_model("convnext_atto", depths=(1, 1, 1, 1), dims=(4, 4, 4, 4))
+
+
+# The example's width is 1 after the last stage.
+kind("convnext", lambda m, x: m(x), {"h": (32, 96), "w": (32, 96)}, [1, 3, "h", "w"], layer=small_convnext)
 kind("empty_axis", lambda a, b: torch.cat([a, b]).relu().sum(0), {"n": (0, 5), "m": (1, 4)}, ["n", 2], ["m", 2])
 
 

@@ -83,13 +83,24 @@ def test_everything_that_the_model_read_invalidates(rich, monkeypatch):
         "torch.from_file(os.path.dirname(__file__) + os.sep + 'raw.bin', size=1, dtype=torch.uint8).item()",
         "torch.from_file(str(Path(__file__).with_name('raw').with_suffix('.bin')), size=1, dtype=torch.uint8).item()",
         "os.path.getsize(__file__[:-8] + 'RAW.BIN'.lower())",
+        "torch.from_file(os.path.join(__file__[:-8], 'RAW.BIN'.lower()), size=1, dtype=torch.uint8).item()",
     ],
-    ids=["named", "computed", "size"],
+    ids=["named", "computed", "size", "joined"],
 )
 def test_a_file_that_only_native_code_reads_invalidates(project, read):
     project.forward("return x * self.read", members=f"import os; from pathlib import Path; self.read = {read}")
     for count in (1, 2):
         (project.folder / "raw.bin").write_bytes(bytes([count] * count))
+        assert [run(project), run(project)] == [(False, count), (True, count)]
+
+
+def test_a_torchscript_file_with_a_computed_name_invalidates(project):
+    project.forward(
+        "return x * self.read", members="self.read = torch.jit.load(__file__[:-8] + 'PART.PT'.lower()).bias.item()"
+    )
+    for count in (1, 2):
+        torch.nn.init.constant_((part := torch.nn.Linear(1, 1)).bias, count)
+        torch.jit.script(part).save(project.folder / "part.pt")
         assert [run(project), run(project)] == [(False, count), (True, count)]
 
 

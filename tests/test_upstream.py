@@ -1,5 +1,6 @@
 """Upstream's behaviour without each of our patches. When one of these fails after an upgrade, its patch can go."""
 
+import math
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import PORTABLE
-from inprocess import lowered, switch_off
+from inprocess import captured, lowered, switch_off
 from torch import nn
 
 from exportpipe.problems import ProblemError
@@ -101,6 +102,23 @@ def test_upstream_plans_far_too_much_for_an_inferred_size(project, monkeypatch):
     assert planned() == 2 * 800 * 3 * 4
     switch_off(monkeypatch, "exportpipe._upstream.edge.memory_planned_for_the_domain")
     assert planned() > 100 * 800 * 3 * 4
+
+
+def test_upstream_lets_the_formula_of_same_padding_grow_with_each_layer(project, monkeypatch):
+    def halve_four_times(_, x):
+        for _ in range(4):
+            spare = max((math.ceil(x.shape[0] / 2) - 1) * 2 + 3 - x.shape[0], 0)
+            x = F.pad(x, (0, 0, 0, spare)).unfold(0, 3, 2).sum(-1)
+        return x
+
+    def mentions():
+        (result,) = captured(project, Net(halve_four_times))[1].program.graph.output_node().args[0]
+        return str(result.meta["val"].shape[0]).count("s0")
+
+    project.configure(dims={"n": {"min": 40, "max": 90}})
+    assert mentions() == 1
+    switch_off(monkeypatch, "exportpipe.capture.trace.extremes_decided")
+    assert mentions() > 10
 
 
 def test_upstream_stores_a_tied_weight_twice(project, monkeypatch):

@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 
 from exportpipe._upstream import exporting
 from exportpipe._upstream.causal_hint import masks_are_used_as_given
+from exportpipe._upstream.extremes import extremes_decided
 from exportpipe._upstream.names import assume
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.data_calls import DataCalls
@@ -94,6 +95,7 @@ class Tracer:
                 _writes_noted(self.entry.model, trace.writes),
                 self.numbers.symbolic(trace.env, trace.repairs),
                 silent_reads_guarded(trace.env),
+                extremes_decided(trace.env),
                 self.rewriter.function_mode(trace.repairs),
                 calls.watching(self.entry.model),
                 masks_are_used_as_given(note_hint) if self.rewriter.allows("causal_hint") else nullcontext(),
@@ -184,7 +186,10 @@ def too_many_paths(location: str | None, joins_branches: bool) -> Problem:
         return Problem("data-branch", "the model branches on tensor values, and the `branches` repair is off", location)
     message = f"the model branches or loops on tensor values along more than {MAX_PATHS} paths"
     return Problem(
-        "data-branch", message, location, suggestion="express this step with torch.where or torch.while_loop"
+        "data-branch",
+        message,
+        location,
+        suggestion="express this step with torch.where, or outside ExecuTorch with torch.while_loop",
     )
 
 

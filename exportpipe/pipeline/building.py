@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from exportpipe.backends.base import backend_class
@@ -18,10 +19,16 @@ from exportpipe.shapes.advice import advice_to_exclude
 from exportpipe.shapes.cover import Gap, Guard, cover
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Sizes, apply, describe
-from exportpipe.shapes.sampling import smallest
+from exportpipe.shapes.ledger import says_above_one
+from exportpipe.shapes.sampling import example, smallest
+from exportpipe.shapes.search import UndecidedError
 from exportpipe.validate.plan import is_exhaustive
 
 _MOST_LOWERINGS = 8
+_MOST_MOVES = 3
+
+# For each method that is not lowered at its example: a region and a point.
+Elsewhere = dict[str, tuple[Domain, Sizes]]
 
 
 def artifact_names(target: Target, methods: Sequence[str]) -> dict[str, str]:
@@ -35,15 +42,20 @@ def build(workshop: Workshop, target: Target, folder: Path) -> Build:
     contract = contract_for(spec, target, captured)
     if not backend_class(target.type).shares_state:
         _require_unshared_state(contract)
-    lowered = _lower(workshop, target, folder, {})
+    lowered, moved = _lower(workshop, target, folder, {}), Elsewhere()
+    for _ in range(_MOST_MOVES):
+        if not (points := _where_no_size_is_one(spec.methods, lowered)):
+            break
+        moved |= points
+        lowered = _lower(workshop, target, folder, moved)
     audits = {}
     for name, method in spec.methods.items():
         _require_bounds(method, contract, lowered)
-        audits[name] = _audit(workshop, target, method, captured[name], lowered, folder)
+        audits[name] = _audit(workshop, target, method, captured[name], lowered, folder, moved)
     return Build(captured, audits, lowered.built, lowered.repairs, artifact_names(target, list(spec.methods)))
 
 
-def _lower(workshop: Workshop, target: Target, folder: Path, elsewhere: Mapping[str, tuple[Domain, Sizes]]) -> Lowered:
+def _lower(workshop: Workshop, target: Target, folder: Path, elsewhere: Elsewhere) -> Lowered:
     paths = {method: folder / name for method, name in artifact_names(target, list(workshop.spec.methods)).items()}
     uses_gpu = backend_class(target.type)(target.options).uses_gpu
     with workshop.lowering_worker(target.name, uses_gpu) as worker, workshop.slot():
@@ -52,8 +64,27 @@ def _lower(workshop: Workshop, target: Target, folder: Path, elsewhere: Mapping[
     return lowered
 
 
+def _where_no_size_is_one(methods: Mapping[str, Method], lowered: Lowered) -> Elsewhere:
+    """Deep in a model, the example can shrink to size 1. A lowering that relied on that is not the general one."""
+    points = {}
+    for name, findings in lowered.findings.items():
+        opposites = [guard.condition.negated() for guard in findings.guards if guard.condition]
+        if wanted := list(filter(says_above_one, opposites)):
+            general = methods[name].domain.where(*wanted, *(g.condition for g in findings.edge_guards if g.condition))
+            with suppress(UndecidedError):
+                if general.find(thorough=False) is not None:
+                    points[name] = methods[name].domain, example(general)
+    return points
+
+
 def _audit(
-    workshop: Workshop, target: Target, method: Method, captured: Captured, first: Lowered, folder: Path
+    workshop: Workshop,
+    target: Target,
+    method: Method,
+    captured: Captured,
+    first: Lowered,
+    folder: Path,
+    moved: Elsewhere,
 ) -> Audit:
     """Where a guard of the lowering fails, lower again there. The same artifact shows the guard to be harmless."""
     findings = []
@@ -63,7 +94,7 @@ def _audit(
             findings.append(first.findings[method.name])
             return True, findings[-1].guards
         try:
-            again = _lower(workshop, target, other := workshop.folder(), {method.name: (region, point)})
+            again = _lower(workshop, target, other := workshop.folder(), {**moved, method.name: (region, point)})
         except ProblemError:
             return False, []
         findings.append(again.findings[method.name])

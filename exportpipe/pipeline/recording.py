@@ -29,6 +29,8 @@ class Recorder:
         sys.addaudithook(self._on_event)
         # Python raises no audit event for these.
         os.stat = self._noting("path", os.stat)
+        paths: Any = os.path
+        paths.join = self._noting_results(paths.join)
         pure_path: Any = PurePath
         pure_path.__str__ = self._noting("path", pure_path.__str__)
         environment: Any = type(os.environ)
@@ -88,11 +90,25 @@ class Recorder:
 
     def _noting(self, kind: str, function: Callable[..., Any], position: int = 0, by_anyone: bool = False) -> Any:
         def noted(*args: Any, **kwargs: Any) -> Any:
-            if not self.is_busy and (by_anyone or is_user_file(_caller() or "<")):
+            if not self.is_busy and (by_anyone or _reads_for_the_user(_caller() or "<")):
                 self.note(kind, args[position] if len(args) > position else next(iter(kwargs.values()), None))
             return function(*args, **kwargs)
 
         return noted
+
+    def _noting_results(self, function: Callable[..., Any]) -> Any:
+        def noted(*args: Any) -> Any:
+            path = function(*args)
+            if is_user_file(sys._getframe(1).f_code.co_filename):  # noqa: SLF001
+                self.note("path", path)
+            return path
+
+        return noted
+
+
+def _reads_for_the_user(file: str) -> bool:
+    """`torch.jit.load` looks whether the file exists, and then leaves it to native code."""
+    return is_user_file(file) or file.endswith("torch/jit/_serialization.py")
 
 
 def _texts(value: Any) -> Iterator[str]:

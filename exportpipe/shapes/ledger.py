@@ -68,7 +68,7 @@ class Ledger:
         return value
 
     def rely_on(self, condition: Expr | None, text: str, location: str | None = None) -> None:
-        is_edge = self.tests_size_one and condition is not None and _says_above_one(condition)
+        is_edge = self.tests_size_one and condition is not None and says_above_one(condition)
         (self.edge_guards if is_edge else self.guards).append(Guard(condition, text, location or self.locate()))
         if condition is not None:
             self.region = self.region.where(condition)
@@ -82,9 +82,9 @@ class Ledger:
         return not self.region.proves(all_of(path).negated(), thorough=False)
 
 
-def _says_above_one(claim: Expr) -> bool:
+def says_above_one(claim: Expr) -> bool:
     if claim.op == "or":
-        return _says_above_one(claim.args[1])
+        return says_above_one(claim.args[1])
     if claim.op not in OPPOSITE:
         return False
     left, right = (arg.value for arg in claim.args)
