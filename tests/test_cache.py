@@ -184,3 +184,10 @@ def test_shards_share_out_the_configs(project):
         project.write(f"many/{name}.yaml", "extends: ../net.yaml\n")
     shards = [exportpipe.run(project.folder / "many", project.out, shard=(index, 2)) for index in (1, 2)]
     assert [[report.name for report in shard] for shard in shards] == [["a", "c"], ["b"]]
+
+
+def test_the_folder_that_torch_picks_for_its_compiler_does_not_invalidate(project, monkeypatch):
+    monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    project.passes()
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(project.folder / "compiled"))
+    assert project.passes().targets["pt2"].cached

@@ -23,7 +23,9 @@ def build_key(spec: Spec, target: Target) -> str:
     folders = [os.path.relpath(reference.folder, spec.path.parent) for reference in references_in(spec)]
     # Relative paths in the model's code start from the current folder.
     folders.append(os.path.relpath(os.getcwd(), spec.path.parent))
-    settings = sorted(item for item in os.environ.items() if item[0].startswith(_LIBRARY_SETTINGS))
+    # Torch sets its compiler's cache folder by itself, in a caller that has loaded an artifact.
+    names = [name for name in os.environ if name.startswith(_LIBRARY_SETTINGS) and name != "TORCHINDUCTOR_CACHE_DIR"]
+    settings = [(name, os.environ[name]) for name in sorted(names)]
     # Compiled code is specific to the processor.
     machine = _processor() if target.type in ("aoti", "tensorrt") or target.type not in BUILT_IN else ""
     own = [target.name, target.type, target.options, target.optimize]

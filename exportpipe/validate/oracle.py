@@ -69,15 +69,21 @@ class Oracle:
         return references
 
     def is_unstable(self, sample: Sample) -> bool:
-        """Whether eager's own result jumps when the inputs move by a rounding error, as it does at a tie."""
+        """Whether eager misses its own result when inputs and weights move by a rounding error, as it does at a tie."""
         flat = self.inputs[sample.method].make(sample)
         usual = {name: output.clone() for name, output in self.replaying((sample,))().items()}
-        for _ in range(_NUDGES):
-            nudged = [x * (1 + _ROUNDING * torch.randn_like(x)) if x.is_floating_point() else x for x in flat]
-            self._restore(self.initial)
-            if compare_outputs(list(self.call(sample, nudged).values()), usual, Tolerance(1e-2), []).fault:
-                return True
-        return False
+        weights = [(weight, weight.data) for weight in self.model.parameters()]
+        try:
+            for _ in range(_NUDGES):
+                for weight, exact in weights:
+                    weight.data = _nudged(exact)
+                self._restore(self.initial)
+                if compare_outputs([*self.call(sample, [*map(_nudged, flat)]).values()], usual, Tolerance(), []).fault:
+                    return True
+            return False
+        finally:
+            for weight, exact in weights:
+                weight.data = exact
 
     def tapped_references(self, episode: Episode, path: Path) -> References:
         """Eager's results for a program from `capture_tapped`."""
@@ -143,6 +149,10 @@ class Oracle:
             saved.table[saved.key] = saved.buffer
             if not torch.equal(saved.buffer, saved.values):
                 saved.buffer.detach().copy_(saved.values)
+
+
+def _nudged(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor * (1 + _ROUNDING * torch.randn_like(tensor)) if tensor.is_floating_point() else tensor
 
 
 class _FirstDraw(torch.overrides.TorchFunctionMode):

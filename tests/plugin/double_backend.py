@@ -1,5 +1,6 @@
 """A backend plug-in that misbehaves on request, to show that validation can fail."""
 
+import itertools
 import os
 import signal
 import time
@@ -12,9 +13,11 @@ from exportpipe.backends.base import Built
 from exportpipe.backends.pt2 import Pt2
 from exportpipe.problems import Problem
 
+CALLS = itertools.count()
 ON_OUTPUT = {
     "none": lambda y: y,
     "values": lambda y: y * 1.5,
+    "one_draw": lambda y: y + (next(CALLS) == 0),
     "shape": lambda y: y.unsqueeze(0),
     "dtype": lambda y: y.double(),
     "nan": lambda y: y * float("nan"),
