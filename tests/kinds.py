@@ -125,6 +125,7 @@ def cached_by_size(x):
 kind("pyramid", pyramid, {"h": (12, 90), "w": (12, 90)}, IMAGE)
 kind("cached_by_size", cached_by_size, {"n": (1, 1000)}, SEQ)
 kind("power_of_two", lambda x: F.pad(x, (0, 2 ** math.ceil(math.log2(x.size(2))) - x.size(2))), {"n": (1, 3000)}, SEQ)
+kind("size_through_a_tensor", lambda x: x[..., : int((torch.tensor(x.shape) / 3).ceil()[-1])].repeat(1, 1, 2), N, SEQ)
 kind("square_side", lambda x: x.view(int(math.sqrt(len(x))), -1).mean(0), {"s": (1, 40)}, ["s * s"])
 kind(
     "resize1d",

@@ -103,6 +103,10 @@ def test_a_size_that_is_looked_up_branches_only_at_the_keys(project, test):
     assert [run(torch.zeros(n, 3))[0][0, 0] for n in (4241, 4242, 4243)] == [1, 0, 1]
 
 
+def test_a_size_that_is_a_key_in_a_literal_is_found_again(project):
+    project.forward("return x * {len(x): 2}.get(x.shape[0], 3)").passes()
+
+
 def test_a_size_in_a_message_is_no_guard(project):
     project.forward("print(f'got {x.shape}')\ntorch._assert(x.ndim == 2, f'{x.shape[0]} rows')\nreturn x + 1")
     target = project.configure(dims={"n": {"min": 1, "max": 100_000}}).passes().targets["pt2"]
@@ -150,7 +154,7 @@ def test_a_loop_over_a_size_is_refused_past_the_limit_on_paths(project):
         .problem()
     )
     assert (problem.code, problem.location) == ("size-branch", f"model.py:{BODY_LINE}")
-    assert "more than 16 paths" in problem.message
+    assert "more than 16 paths" in problem.message and "takes `n` as a plain number" in problem.suggestion
 
 
 def test_only_the_part_that_differs_goes_under_the_cond(project):

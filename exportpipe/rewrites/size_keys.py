@@ -14,6 +14,8 @@ from exportpipe._upstream.patching import replaced
 _HASHED: tuple[type, ...] = (dict, OrderedDict, defaultdict, set, frozenset, type({}.keys()))
 _BY_KEY = {"get", "pop", "setdefault", "add", "discard", "remove"}
 
+_NEW = object()
+
 
 @contextmanager
 def keys_compared(note: Callable[[], None]) -> Iterator[Callable[[Any], Any]]:
@@ -55,21 +57,28 @@ class _Keyed:
         if not args or type(self.container) is range or not any(map(_has_size, (args[0], *self.container))):
             return call(*args, **options)
         self.note()
-        key = next((stored for stored in self.container if stored == args[0]), args[0])
-        with _hashed_by_identity():
-            count, result = len(self.container), call(key, *args[1:], **options)
+        key, count = next((stored for stored in self.container if stored == args[0]), _NEW), len(self.container)
+        with _hashed(_identity):
+            # A key in a literal was hashed by its value, under a guard.
+            hasher = _identity if key is _NEW or key in self.container else int
+        with _hashed(hasher):
+            result = call(key := args[0] if key is _NEW else key, *args[1:], **options)
         if len(self.container) > count:
             # A cache outlives the trace, and must not hand its symbols to the next.
             self.undo.callback(self._forget, key)
         return result
 
     def _forget(self, key: Any) -> None:
-        with _hashed_by_identity():
+        with _hashed(_identity):
             self.container.discard(key) if type(self.container) is set else self.container.pop(key, None)
 
 
-def _hashed_by_identity() -> Any:
-    return replaced(torch.SymInt, "__hash__", lambda size: id(size.node))
+def _identity(size: torch.SymInt) -> int:
+    return id(size.node)
+
+
+def _hashed(hasher: Callable[[Any], int]) -> Any:
+    return replaced(torch.SymInt, "__hash__", lambda size: hash(hasher(size)))
 
 
 def _uncached(function: Any, note: Callable[[], None], /, *args: Any, **options: Any) -> Any:

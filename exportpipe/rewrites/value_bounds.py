@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from exportpipe._upstream.names import OpOverload, schema_of
+from exportpipe._upstream.names import OpOverload, pytree, schema_of
 from exportpipe.rewrites.sizes import extent
 from exportpipe.shapes.expr import apply, name
 from exportpipe.shapes.intervals import Interval, bounds
@@ -16,7 +16,7 @@ _ANYTHING = (-math.inf, math.inf)
 _SAME_VALUES = {
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "select", "slice", "narrow", "index", "index_select"),
     *("permute", "transpose", "t", "expand", "repeat", "clone", "contiguous", "detach", "alias", "unbind", "split"),
-    *("gather", "masked_select", "flip", "roll", "amax", "amin", "chunk"),
+    *("gather", "masked_select", "flip", "roll", "amax", "amin", "chunk", "scalar_tensor"),
 }
 _ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "floor_divide": "//", "remainder": "%", "div": "/"}
 _ARITHMETIC |= {"maximum": "max", "minimum": "min", "clamp_min": "max", "clamp_max": "min"}
@@ -39,7 +39,7 @@ class ValueBounds:
 
     def _derive(self, node: Node, depth: int) -> Interval:
         result = node.meta.get("val")
-        if isinstance(result, torch.SymInt):
+        if isinstance(result, torch.SymInt | torch.SymFloat):
             return extent(result)
         low, high = self._by_op(node, result, depth) if node.op == "call_function" and node.args else _ANYTHING
         if getattr(result, "dtype", None) is torch.bool:
@@ -49,6 +49,9 @@ class ValueBounds:
     def _by_op(self, node: Node, result: Any, depth: int) -> Interval:
         op = getattr(node.target, "__name__", "").partition(".")[0]
         first, *rest = node.args
+        if op in ("stack", "cat"):
+            lows, highs = zip(*(self.of(part, depth) for part in pytree.tree_leaves(first)), strict=True)
+            return min(lows), max(highs)
         low, high = self.of(first, depth)
         source = first.meta.get("val") if isinstance(first, Node) else None
         if op in _SAME_VALUES or op == "getitem" or (op in ("max", "min") and not rest):

@@ -25,6 +25,16 @@ def advice_to_exclude(guard: Guard, domain: Domain) -> str | None:
     return _as_bounds(condition, domain) or f'relations: ["{condition}"]{note}'
 
 
+def advice_for_a_fixed_size(guard: Guard) -> str | None:
+    """For a guard such as `n == 155`, which no narrower range can mend."""
+    if (condition := guard.condition) is None or condition.op != "==" or condition.args[1].names:
+        return None
+    return (
+        f"this line takes `{condition.args[0]}` as a plain number, as a Python loop, a list, text or NumPy does; "
+        "use tensor ops such as torch.arange there, or add a rewrite (docs/extending.md)"
+    )
+
+
 def _as_bounds(condition: Expr, domain: Domain) -> str | None:
     if len(condition.names) != 1:
         return None
