@@ -123,6 +123,7 @@ def cached_by_size(x):
 
 
 kind("pyramid", pyramid, {"h": (12, 90), "w": (12, 90)}, IMAGE)
+kind("whole_axis", lambda x: (F.max_pool1d(x, x.size(2), return_indices=True), F.lp_pool1d(x, 2, x.size(2))), N, SEQ)
 kind("cached_by_size", cached_by_size, {"n": (1, 1000)}, SEQ)
 kind("power_of_two", lambda x: F.pad(x, (0, 2 ** math.ceil(math.log2(x.size(2))) - x.size(2))), {"n": (1, 3000)}, SEQ)
 kind("size_through_a_tensor", lambda x: x[..., : int((torch.tensor(x.shape) / 3).ceil()[-1])].repeat(1, 1, 2), N, SEQ)
@@ -375,6 +376,7 @@ UNIT = {"shape": ["n"], "range": [0, 1]}
 kind("nested", nested, {"n": (1, 9)}, ["n", 3], **LINEAR)
 kind("early_exit", early_exit, {"n": (1, 9)}, ["n", 3], UNIT, **LINEAR)
 kind("two_experts", two_experts, N, ["n", 3], layer=lambda: nn.ModuleList(nn.Linear(3, 3) for _ in range(2)))
+kind("asks_a_tensor", lambda a, b: a if torch.equal(a, b) or 3 in a else a + b, N, ints(["n"], 0, 9), ints(["n"], 0, 8))
 kind("trimmed", trimmed, N, ["n"])
 kind("by_item", by_item, N, ["n"])
 kind("by_length", by_length, N, SEQ)
@@ -513,6 +515,13 @@ kind(
     lambda x: (torch.searchsorted(x[:, 0].sort()[0], x), x.kthvalue(len(x) // 2, 0), torch.cdist(x, x + 1)),
     N,
     ["n", 3],
+)
+kind(
+    "split_by_data",
+    lambda x, s: [p.sum(0) for p in x[: s.sum()].split(s.tolist())],
+    {"n": (9, 30)},
+    ["n"],
+    ints([3], 0, 3),
 )
 kind("bags", lambda m, i: m(i), N, ints([2, "n"], 0, 9), layer=lambda: nn.EmbeddingBag(10, 3))
 kind("assignments", assign, N, [3, "n"], [3, "n"])

@@ -155,6 +155,8 @@ def test_pool_window(shape, size, step, padding, ceil, flag):
     x, axes = noise(2, 3, *shape), len(shape)
     same("pool_window", lambda: getattr(F, f"max_pool{axes}d")(x, size, step, padding, 1 + flag, ceil))
     same("pool_window", lambda: getattr(torch, f"max_pool{axes}d")(x[0], shape))
+    same("pool_window", lambda: getattr(F, f"max_pool{axes}d")(x.round(), size, step, padding, 1, ceil, True))
+    same("pool_window", lambda: getattr(F, f"lp_pool{axes}d")(x, 2, size, step, ceil))
     divisor = [step] * (axes > 1 and size == 2)
     same("pool_window", lambda: getattr(F, f"avg_pool{axes}d")(x, size, step, padding, ceil, flag, *divisor))
 
@@ -377,6 +379,7 @@ def test_delegate_limits(function):
 COMPLEX = [
     lambda z: (z * z.conj().flip(0) / (z + 5j)).abs(),
     lambda z: torch.view_as_real(torch.polar(z.real.abs(), z.angle()).exp() - z),
+    lambda z: torch.stack([z**3, torch.cat([z[:, 1:], z.real[:, :1]], 1)]).imag,
     lambda z: torch.fft.irfft(torch.fft.rfft(z.imag, 6, norm="forward"), 5),
     lambda z: (
         torch.stft(z.real.flatten().repeat(4), 6, 2, 4, torch.hann_window(4), return_complex=True, normalized=True).imag
@@ -436,6 +439,12 @@ def test_a_size_from_a_logarithm_is_exact_and_needs_no_branch(project, function)
 @given(st.integers(2, 7), st.floats(-1, 1))
 def test_branches(size, level):
     traces_the_same("branches", lambda m, x: x[:size] * 2 if x.shape[0] > size else x + 1 if x.mean() > level else -x)
+
+
+@prop(side, side, st.sampled_from([0, 1e-9, 1]))
+def test_tensor_questions(length, other, offset):
+    a, b = noise(length, ties=True), noise(other, ties=True) + offset
+    same("tensor_questions", lambda: [a.equal(b), torch.allclose(a, a + offset, atol=1e-6), offset in a, b[0] in a])
 
 
 @lowering

@@ -17,6 +17,7 @@ from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 from torch.fx.passes.infra.pass_base import PassResult
+from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from exportpipe._upstream.names import ASSERTIONS, OpOverload, pytree
 from exportpipe._upstream.patching import replaced
@@ -116,6 +117,8 @@ def data_sizes_keep_their_facts() -> Iterator[None]:
         args, kwargs = pytree.tree_map_only(pass_base.ProxyValue, lambda value: value.proxy, (args, kwargs))
         proxy = self.tracer.create_proxy(kind, target, args, kwargs)
         proxy.node.meta.update(meta.data)
+        if isinstance(meta["val"], list | tuple) and "tensor_meta" not in meta:
+            proxy.node.meta["tensor_meta"] = pytree.tree_map_only(torch.Tensor, _extract_tensor_metadata, meta["val"])
         return pass_base.ProxyValue(meta["val"], proxy)
 
     with replaced(pass_base._ExportPassBase, "_fx", run):

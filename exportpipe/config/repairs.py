@@ -27,6 +27,7 @@ CATALOG = {
     "python_numbers": Entry(
         "capture", "Keeps sizes symbolic through `int`, `len`, `math`, powers of two, dict keys and caches.", False
     ),
+    "tensor_questions": Entry("capture", "Makes a branch of `torch.equal`, `allclose` and `value in tensor`."),
     "causal_hint": Entry("capture", "Stops `nn.Transformer` from branching on whether its mask is causal.", False),
     "branches": Entry("capture", "Traces each side of a branch and joins up to 16 paths with `torch.cond`.", False),
     "masked_attention": Entry("onnx, tensorrt", "Zeroes the attention rows whose keys are all masked, as eager does."),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -31,6 +31,10 @@ def _pair(z: Any) -> Pair:
     if isinstance(z, torch.Tensor) and not z.is_complex():
         return Pair(z, torch.zeros_like(z))
     return z if isinstance(z, Pair) else Pair(z.real, z.imag)
+
+
+def _sides(parts: list[Any]) -> list[list[torch.Tensor]]:
+    return [[_pair(part).re for part in parts], [_pair(part).im for part in parts]]
 
 
 def _multiply(a: Any, b: Any) -> Pair:
@@ -120,6 +124,9 @@ _RULES: dict[str, Callable[..., Any]] = {
     "_conj": lambda z: Pair(z.re, -z.im),
     "mul": _multiply,
     "div": _divide,
+    "pow": lambda z, exponent: reduce(_multiply, [z] * int(exponent)),
+    "cat": lambda parts, dim=0: Pair(*(torch.cat(side, dim) for side in _sides(parts))),
+    "stack": lambda parts, dim=0: Pair(*(torch.stack(side, dim) for side in _sides(parts))),
     "add": lambda a, b: Pair(_pair(a).re + _pair(b).re, _pair(a).im + _pair(b).im),
     "sub": lambda a, b: Pair(_pair(a).re - _pair(b).re, _pair(a).im - _pair(b).im),
     "sym_size": lambda z, axis: z.re.shape[axis],
@@ -164,15 +171,17 @@ def _varying_lengths(node: Any) -> list[Any]:
     return [0, *filter(varies, lengths)]
 
 
-def has_varying_inverse_fft(nodes: list[Node]) -> bool:
-    """ONNX has complex kernels of its own, but its `irfft` keeps the example's length."""
-    return any(_name(node).startswith("fft_irfft") and _varying_lengths(node)[1:] for node in nodes)
+def are_beyond_onnx(nodes: list[Node]) -> bool:
+    """The ONNX exporter has complex forms of its own, but none of `pow`, and its `irfft` keeps the example's length."""
+    return any(_name(n) == "pow" or (_name(n).startswith("fft_irfft") and _varying_lengths(n)[1:]) for n in nodes)
 
 
 def _has_rule(node: Any) -> bool:
     if _name(node) == "stft" and (
         node.target.__name__ != "stft.default" or any(map(_is_complex, node.all_input_nodes))
     ):
+        return False
+    if _name(node) == "pow" and node.args[1] not in range(1, 9):
         return False
     if _name(node) in _TRANSFORMS and max(extent(size)[1] for size in _varying_lengths(node)) > _LONGEST_FFT:
         return False

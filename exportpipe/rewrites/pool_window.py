@@ -60,7 +60,7 @@ def _average(axes: int) -> Rewrite:
     return rewrite(getattr(F, f"avg_pool{axes}d"))(pool)
 
 
-def _maximum(axes: int) -> Rewrite:
+def _maximum(axes: int, with_indices: bool = False) -> Rewrite:
     def pool(
         input: torch.Tensor,
         kernel_size: Any,
@@ -70,19 +70,44 @@ def _maximum(axes: int) -> Rewrite:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        if return_indices or not (options := _per_axis(axes, kernel_size, stride, padding, dilation)):
+        if not (options := _per_axis(axes, kernel_size, stride, padding, dilation)):
             return NotImplemented
         lowest = -math.inf if input.is_floating_point() else torch.iinfo(input.dtype).min
-        for axis, (size, step, pad, gap) in enumerate(options, input.ndim - axes):
-            if _is_whole_axis(length := input.shape[axis], size, pad, gap):
+        places = None
+        if return_indices or with_indices:
+            places = torch.arange(math.prod(input.shape[-axes:]), device=input.device)
+            places = places.view(input.shape[-axes:]).expand(input.shape)
+        # The last axis first, so that a tie goes to the first place, as in eager.
+        for axis, (size, step, pad, gap) in reversed([*enumerate(options, input.ndim - axes)]):
+            if places is None and _is_whole_axis(input.shape[axis], size, pad, gap):
                 input = input.amax(axis, keepdim=True)
                 continue
             members, position = _windows(input, axis, size, step, pad, gap, ceil_mode)
-            input = torch.where((position >= 0) & (position < length), members, lowest).amax(-1)
-        return input
+            members = torch.where((position >= 0) & (position < input.shape[axis]), members, lowest)
+            if places is not None:
+                places = _windows(places, axis, size, step, pad, gap, ceil_mode)[0]
+                places = places.gather(-1, members.argmax(-1, keepdim=True)).squeeze(-1)
+            input = members.amax(-1)
+        return input if places is None else (input, places)
 
-    return rewrite(*(getattr(owner, f"max_pool{axes}d") for owner in (F, torch)))(pool)
+    name = f"max_pool{axes}d"
+    spellings = [getattr(F, f"{name}_with_indices")] if with_indices else [getattr(F, name), getattr(torch, name)]
+    return rewrite(*spellings)(pool)
+
+
+def _power(axes: int, average: Rewrite) -> Rewrite:
+    def pool(
+        input: torch.Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
+    ) -> Any:
+        if not _per_axis(axes, kernel_size, stride) or not 0 < norm_type < math.inf:
+            return NotImplemented
+        mean = average.function(input.pow(norm_type), kernel_size, stride, 0, ceil_mode)
+        return (mean * math.prod(per_axis(kernel_size, axes))).pow(1 / norm_type)
+
+    return rewrite(getattr(F, f"lp_pool{axes}d"))(pool)
 
 
 avg_1d, avg_2d, avg_3d = map(_average, (1, 2, 3))
+lp_1d, lp_2d, lp_3d = map(_power, (1, 2, 3), (avg_1d, avg_2d, avg_3d))
 max_1d, max_2d, max_3d = map(_maximum, (1, 2, 3))
+indexed_1d, indexed_2d, indexed_3d = (_maximum(axes, with_indices=True) for axes in (1, 2, 3))

@@ -28,7 +28,7 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         signature = job.contract.methods[method]
         job.edit("idle_masks", program, idle_masks.apply)
         nodes = complex_numbers.complex_nodes(program) if job.rewriter.allows("complex_numbers") else []
-        if complex_numbers.has_varying_inverse_fft(nodes):
+        if complex_numbers.are_beyond_onnx(nodes):
             job.note("complex_numbers", nodes)
             program = complex_numbers.without_complex(program)
         program = programs.decompose(program, job.rewrites("onnx"), decompositions(options.get("opset")))
