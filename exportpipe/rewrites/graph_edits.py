@@ -11,7 +11,9 @@ from exportpipe._upstream.names import pytree
 
 def insert(before: Node, target: Any, *args: Any, **kwargs: Any) -> Node:
     with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, args, kwargs)
+        # Export renames nodes behind the graph's back, so the usual name may be taken.
+        name = f"added_{getattr(target, '__name__', 'node')}".replace(".", "_")
+        node = before.graph.create_node("call_function", target, args, kwargs, name)
     node.meta = {key: before.meta[key] for key in ("stack_trace", "nn_module_stack", "custom") if key in before.meta}
     values, options = map_arg((args, kwargs), lambda source: source.meta["val"])
     known = [*pytree.tree_leaves(values), *map(value, before.graph.find_nodes(op="placeholder"))]

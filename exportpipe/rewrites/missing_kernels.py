@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from exportpipe._upstream.names import assume, aten, scan_op
 from exportpipe.rewrites.rewrite import Rewrite, rewrite
-from exportpipe.rewrites.sizes import extent, per_axis, varies
+from exportpipe.rewrites.sizes import always, extent, per_axis, varies
 
 # Up to this length, comparing all pairs is cheap enough, and orders ties as eager does.
 _PAIRWISE_LIMIT = 2048
@@ -220,6 +220,17 @@ def _convolution(op: Any) -> Rewrite:
 
 
 conv1d, conv2d, conv3d = (_convolution(aten(f"conv{axes}d")) for axes in (1, 2, 3))
+
+
+@rewrite(aten("pad"), backends=["aoti"])
+def pad(x: torch.Tensor, amounts: list[Any], mode: str = "constant", value: float | None = None) -> Any:
+    """Inductor's kernel reads from an empty input, and crashes."""
+    if mode != "constant" or extent(x.numel())[0] > 0 or not all(always(amount >= 0) for amount in amounts):
+        return NotImplemented
+    for axis, ends in zip(reversed(range(x.ndim)), zip(amounts[::2], amounts[1::2], strict=True), strict=False):
+        before, after = (x.new_full((*x.shape[:axis], end, *x.shape[axis + 1 :]), value or 0) for end in ends)
+        x = torch.cat([before, x, after], axis)
+    return x
 
 
 @rewrite(aten("roll"), backends=_BOTH)

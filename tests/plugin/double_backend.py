@@ -6,9 +6,6 @@ import signal
 import time
 from dataclasses import replace
 
-import torch
-from torch.fx.experimental.symbolic_shapes import constrain_range
-
 from exportpipe.backends.base import Built
 from exportpipe.backends.pt2 import Pt2
 from exportpipe.problems import Problem
@@ -37,6 +34,9 @@ class Double(Pt2):
         return Problem("cannot-run-here", "no device") if os.environ.get("DOUBLE_HAS_NO_DEVICE") else None
 
     def lower(self, job):
+        import torch
+        from torch.fx.experimental.symbolic_shapes import constrain_range
+
         ON_LOWERING.get(self.options["fault"], lambda: None)()
         if self.options["fault"] == "when_optimized" and job.optimize:
             for program in job.programs.values():
