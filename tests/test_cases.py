@@ -62,3 +62,9 @@ def test_a_kind_of_model_passes(name, tmp_path):
 def test_a_case_or_shipped_config_passes_on_aotinductor(config, tmp_path):
     (report,) = exportpipe.run(config, tmp_path, targets=["aoti"], overrides=["backends.aoti={}"])
     assert (report.targets["aoti"].problems, report.status) == ([], "passed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gru", "lstm_deep", "packed_lstm", "chunk_uneven", "loop_over_rows"])
+def test_a_loop_or_a_split_under_a_branch_passes_on_aotinductor(name, tmp_path):
+    assert outcomes(kinds.configs(tmp_path, [name], {"aoti": {}}) / f"{name}.yaml", tmp_path / "build") == [([], [])]

@@ -246,6 +246,7 @@ KERNEL_GAPS = [
     ("onnx", lambda x: [torch.cdist(x[..., None, :], x.flip(0)[..., None, :], p) for p in (1, 2)]),
     ("onnx", lambda x: [torch.searchsorted(x.sort()[0], x + d, right=r) for d in (0, 0.5) for r in (True, False)]),
     ("executorch", lambda x: F.embedding_bag(x.long().view(len(x), -1) % 4, noise(4, 2), padding_idx=1)),
+    ("aoti", lambda x: x.unbind(-1)),
     ("aoti", lambda x: (F.pad(x[:0], (1, 2), value=3), F.pad(x[None, ..., :0], (0, 1, 2, 0)))),
     ("onnx", lambda x: (x.signbit(), (x * 0).signbit(), x.long().signbit(), x.copysign(x.flip(0) * 0))),
     ("executorch", lambda x: tuple(x.flatten()[:9].log().tile(2100)[:2100].sort(stable=True, descending=len(x) > 2))),

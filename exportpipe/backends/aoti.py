@@ -39,10 +39,12 @@ class Aoti(Backend):
         from torch.export.passes import move_to_device_pass
 
         from exportpipe._upstream import inductor, programs
+        from exportpipe.rewrites import scan_sizes
 
         fingerprint = hashlib.sha256()
         for method, program in job.programs.items():
             program = programs.decompose(program, job.rewrites("aoti"), {})
+            job.edit("recurrent", program, scan_sizes.apply, optimization=False)
             programs.drop_unused_weights(program)
             inductor.compile_package(move_to_device_pass(program, self.options["device"]), job.paths[method])
             archive.embed(job.paths[method], job.contract.text(method))

@@ -184,14 +184,14 @@ def integer_remainder(x: torch.Tensor, divisor: Any) -> Any:
     return x - torch.div(x, divisor, rounding_mode="floor") * divisor
 
 
-@rewrite(aten("split_with_sizes"), backends=["onnx"])
+@rewrite(aten("split_with_sizes"), backends=["onnx", "aoti"])
 def split_with_sizes(x: torch.Tensor, sizes: list[Any], dim: int = 0) -> Any:
     if not varies(*sizes):
         return NotImplemented
     return [x.narrow(dim, start, size) for start, size in zip(itertools.accumulate([0, *sizes]), sizes, strict=False)]
 
 
-@rewrite(aten("split.Tensor"), backends=["onnx"])
+@rewrite(aten("split.Tensor"), backends=["onnx", "aoti"])
 def split(x: torch.Tensor, size: Any, dim: int = 0) -> Any:
     if not varies(size, x.shape[dim]):
         return NotImplemented
@@ -199,9 +199,15 @@ def split(x: torch.Tensor, size: Any, dim: int = 0) -> Any:
     return split_with_sizes.function(x, [size] * whole + [x.shape[dim] - size * whole], dim)
 
 
-@rewrite(aten("chunk"), backends=["onnx"])
+@rewrite(aten("chunk"), backends=["onnx", "aoti"])
 def chunk(x: torch.Tensor, count: int, dim: int = 0) -> Any:
     return x.split((x.shape[dim] + count - 1) // count, dim) if varies(x.shape[dim]) else NotImplemented
+
+
+@rewrite(aten("unbind.int"), backends=["aoti"])
+def unbind(x: torch.Tensor, dim: int = 0) -> Any:
+    """Under a branch that fixes the size, which Inductor does not know of."""
+    return [x.select(dim, index) for index in range(x.shape[dim])] if varies(x.shape[dim]) else NotImplemented
 
 
 def _convolution(op: Any) -> Rewrite:
