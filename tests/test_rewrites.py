@@ -33,7 +33,7 @@ lowering = settings(max_examples=4, phases=[Phase.generate])
 def every_size_varies(monkeypatch):
     """Rewrites step aside for fixed sizes, which is all that real tensors have."""
     for rule in built_in_rewrites():
-        module = importlib.import_module(f"exportpipe.rewrites.{rule.name}")
+        module = importlib.import_module(rule.function.__module__)
         if hasattr(module, "varies"):
             monkeypatch.setattr(module, "varies", lambda *sizes: any(size is not None for size in sizes))
 

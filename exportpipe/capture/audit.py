@@ -19,7 +19,7 @@ from exportpipe.capture.trace import MAX_PATHS, Trace, Tracer
 from exportpipe.findings import Audit, Captured, DataSize, Repair
 from exportpipe.locations import current_location, from_stack_trace
 from exportpipe.problems import Problem, ProblemError, near_miss
-from exportpipe.shapes.advice import advice_for_a_fixed_size, advice_to_exclude
+from exportpipe.shapes.advice import advice_on_guard, advice_to_exclude
 from exportpipe.shapes.cover import Cell, Cover, Guard, cover
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Expr, Sizes, all_of, any_of, describe
@@ -177,7 +177,7 @@ def _branch_problem(cell: Cell[Paths], tracer: Tracer, reason: str) -> Problem:
     assert cell.cause
     point = smallest(cell.region)
     message = f"the model computes something else at {describe(point)}, where `{cell.cause.text}` does not hold"
-    advice = advice_to_exclude(cell.cause, tracer.entry.method.domain) or advice_for_a_fixed_size(cell.cause)
+    advice = advice_on_guard(cell.cause, tracer.entry.method.domain)
     return Problem(
         "size-branch", f"{message}, and the paths cannot be joined: {reason}", cell.cause.location, point, advice
     )

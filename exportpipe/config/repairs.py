@@ -1,4 +1,4 @@
-"""The built-in rewrites that `repairs:` can name. Most are in the file of that name under `rewrites/`."""
+"""The built-in rewrites that `repairs:` can name. Most are in the file or folder of that name under `rewrites/`."""
 
 from typing import NamedTuple
 

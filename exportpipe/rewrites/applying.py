@@ -1,9 +1,11 @@
 """Puts rewrites into a trace or a lowering, and notes where each one served."""
 
 import importlib
+import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
@@ -22,10 +24,16 @@ Table = dict[Any, Callable[..., Any]]
 
 
 def built_in_rewrites() -> list[Rewrite]:
-    modules = [importlib.import_module(f"{__package__}.{name}") for name, entry in CATALOG.items() if entry.has_rules]
+    modules = [module for name, entry in CATALOG.items() if entry.has_rules for module in _modules_of(name)]
     return list(
         dict.fromkeys(rule for module in modules for rule in vars(module).values() if isinstance(rule, Rewrite))
     )
+
+
+def _modules_of(name: str) -> list[ModuleType]:
+    module = importlib.import_module(f"{__package__}.{name}")
+    inner = pkgutil.iter_modules(getattr(module, "__path__", []), f"{module.__name__}.")
+    return [module, *(importlib.import_module(each.name) for each in inner)]
 
 
 def rewriter_for(spec: Spec) -> "Rewriter":

@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 
 from exportpipe._upstream.exporting import export_through
 from exportpipe._upstream.names import pytree
-from exportpipe.rewrites.fourier import basis, centred, inverse_weights
+from exportpipe.rewrites.fourier import basis, centred, fitted, inverse_weights
 from exportpipe.rewrites.graph_edits import value
 from exportpipe.rewrites.sizes import always, extent, varies
 
@@ -34,7 +34,8 @@ def _pair(z: Any) -> Pair:
 
 
 def _sides(parts: list[Any]) -> list[list[torch.Tensor]]:
-    return [[_pair(part).re for part in parts], [_pair(part).im for part in parts]]
+    pairs = [*map(_pair, parts)]
+    return [[z.re for z in pairs], [z.im for z in pairs]]
 
 
 def _multiply(a: Any, b: Any) -> Pair:
@@ -72,7 +73,7 @@ def _fft(x: Any, size: Any, dim: int, norm: str | None, kind: str) -> Any:
         size = 2 * (given - 1) if kind == "irfft" else given
     bins = size // 2 + 1 if kind.endswith("rfft") else size
     cosines, sines = basis(size, bins, parts[0])
-    parts = [_fitted(part, bins if kind == "irfft" else size) for part in parts]
+    parts = [fitted(part, bins if kind == "irfft" else size) for part in parts]
     share = {"forward": 1, "ortho": 0.5}.get(norm or "", 0)
     length = torch.scalar_tensor(size, dtype=cosines.dtype, device=cosines.device)
     if kind == "irfft":
@@ -84,12 +85,6 @@ def _fft(x: Any, size: Any, dim: int, norm: str | None, kind: str) -> Any:
     if parts[1:]:
         re, im = re - parts[1] @ sines, im + parts[1] @ cosines
     return Pair(re.movedim(-1, dim), im.movedim(-1, dim))
-
-
-def _fitted(x: torch.Tensor, size: Any) -> torch.Tensor:
-    if always(size == x.shape[-1]):
-        return x
-    return F.pad(x, (0, 1)).index_select(-1, torch.arange(size, device=x.device).clamp(max=x.shape[-1]))
 
 
 def _steps(name: str, rank: int, size: Any = None, dim: Any = None, norm: str | None = None) -> list[tuple[Any, ...]]:
@@ -104,7 +99,7 @@ def _steps(name: str, rank: int, size: Any = None, dim: Any = None, norm: str | 
 
 
 def _transform(name: str, x: Any, *options: Any) -> Any:
-    for step in _steps(name, _pair(x).re.ndim, *options):
+    for step in _steps(name, (x.re if isinstance(x, Pair) else x).ndim, *options):
         x = _fft(x, *step)
     return x
 
@@ -168,12 +163,12 @@ def _varying_lengths(node: Any) -> list[Any]:
     shapes = [value(node).shape, value(node.args[0]).shape]
     options = map_arg(node.args[1:], value)
     lengths = [shape[step[1]] for step in _steps(_name(node), len(shapes[0]), *options) for shape in shapes]
-    return [0, *filter(varies, lengths)]
+    return [*filter(varies, lengths)]
 
 
 def are_beyond_onnx(nodes: list[Node]) -> bool:
     """The ONNX exporter has complex forms of its own, but none of `pow`, and its `irfft` keeps the example's length."""
-    return any(_name(n) == "pow" or (_name(n).startswith("fft_irfft") and _varying_lengths(n)[1:]) for n in nodes)
+    return any(_name(n) == "pow" or (_name(n).startswith("fft_irfft") and _varying_lengths(n)) for n in nodes)
 
 
 def _has_rule(node: Any) -> bool:
@@ -183,6 +178,6 @@ def _has_rule(node: Any) -> bool:
         return False
     if _name(node) == "pow" and node.args[1] not in range(1, 9):
         return False
-    if _name(node) in _TRANSFORMS and max(extent(size)[1] for size in _varying_lengths(node)) > _LONGEST_FFT:
+    if _name(node) in _TRANSFORMS and any(extent(size)[1] > _LONGEST_FFT for size in _varying_lengths(node)):
         return False
     return node.op == "call_function" and (_name(node) in _PARTWISE or (_name(node) in _RULES and not node.kwargs))

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from exportpipe.rewrites.rewrite import rewrite
-from exportpipe.rewrites.sizes import varies
+from exportpipe.rewrites.sizes import always, varies
 
 
 def basis(size: int, bins: int, like: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -26,6 +26,15 @@ def inverse_weights(size: int, like: torch.Tensor) -> torch.Tensor:
 def centred(window: torch.Tensor | None, size: int, length: int | None, like: torch.Tensor) -> torch.Tensor:
     window = like.new_ones(length or size) if window is None else window
     return F.pad(window, ((size - window.shape[0]) // 2, (size - window.shape[0] + 1) // 2))
+
+
+def fitted(x: torch.Tensor, length: Any, start: int = 0) -> torch.Tensor:
+    """This stretch of the last axis. Past the end come zeros."""
+    if start == 0 and always(length == x.shape[-1]):
+        return x
+    return F.pad(x, (0, 1)).index_select(
+        -1, torch.arange(start, start + length, device=x.device).clamp(max=x.shape[-1])
+    )
 
 
 @rewrite(torch.istft, torch.Tensor.istft)
@@ -51,7 +60,4 @@ def istft(
     envelope = F.conv_transpose1d(parts.new_ones(1, 1, input.shape[-1]), window.square().view(1, 1, -1), stride=hop)
     start = n_fft // 2 * center
     length = wave.shape[-1] - 2 * start if length is None else length
-    wave = F.pad(wave / envelope.clamp(min=1e-11), (0, 1))
-    # Past the last frame comes silence.
-    places = torch.arange(start, start + length, device=wave.device).clamp(max=wave.shape[-1] - 1)
-    return wave.index_select(-1, places).reshape(*input.shape[:-2], length)
+    return fitted(wave / envelope.clamp(min=1e-11), length, start).reshape(*input.shape[:-2], length)

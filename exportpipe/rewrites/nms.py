@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from exportpipe._upstream.names import scan_op
-from exportpipe.rewrites.missing_kernels import stable_order
+from exportpipe.rewrites.missing_kernels.sorting import stable_order
 from exportpipe.rewrites.rewrite import rewrite
 from exportpipe.rewrites.sizes import extent
 

@@ -10,7 +10,9 @@ from exportpipe.rewrites.rewrite import Rewrite, rewrite
 from exportpipe.rewrites.sizes import always, per_axis, varies
 
 
-def _windows(x: torch.Tensor, axis: int, size: Any, step: Any, padding: Any, gap: Any, ceil_mode: bool) -> Any:
+def gathered_windows(
+    x: torch.Tensor, axis: int, size: Any, step: Any, padding: Any = 0, gap: Any = 1, ceil_mode: bool = False
+) -> Any:
     """The axis as windows by members, with the members last, and each member's position before padding."""
     length = x.shape[axis]
     count = (length + 2 * padding - gap * (size - 1) - 1 + (step - 1 if ceil_mode else 0)) // step + 1
@@ -50,7 +52,7 @@ def _average(axes: int) -> Rewrite:
             if _is_whole_axis(length := input.shape[axis], size, pad):
                 input = input.sum(axis, keepdim=True) if divisor_override else input.mean(axis, keepdim=True)
                 continue
-            members, position = _windows(input, axis, size, step, pad, 1, ceil_mode)
+            members, position = gathered_windows(input, axis, size, step, pad, 1, ceil_mode)
             inside = (position >= 0) & (position < length)
             input = torch.where(inside, members, 0).sum(-1)
             if not divisor_override:
@@ -82,10 +84,10 @@ def _maximum(axes: int, with_indices: bool = False) -> Rewrite:
             if places is None and _is_whole_axis(input.shape[axis], size, pad, gap):
                 input = input.amax(axis, keepdim=True)
                 continue
-            members, position = _windows(input, axis, size, step, pad, gap, ceil_mode)
+            members, position = gathered_windows(input, axis, size, step, pad, gap, ceil_mode)
             members = torch.where((position >= 0) & (position < input.shape[axis]), members, lowest)
             if places is not None:
-                places = _windows(places, axis, size, step, pad, gap, ceil_mode)[0]
+                places = gathered_windows(places, axis, size, step, pad, gap, ceil_mode)[0]
                 places = places.gather(-1, members.argmax(-1, keepdim=True)).squeeze(-1)
             input = members.amax(-1)
         return input if places is None else (input, places)

@@ -21,12 +21,13 @@ def rewrite(
 
     The function returns `NotImplemented` to step aside. With no `backends` it applies during capture, to torch
     functions such as `F.max_pool1d` or to ops such as `torch.ops.aten.max_pool1d.default`. With `backends`, which
-    are backend or delegate names, it applies to ops while lowering for those. A built-in one is named for its file.
+    are backend or delegate names, it applies to ops while lowering for those. A built-in one is named for its file,
+    or for its folder.
     """
 
     def decorate(function: Callable[..., Any]) -> Rewrite:
-        package, _, module = function.__module__.rpartition(".")
-        default = module if package == __package__ else function.__name__
+        _, is_built_in, path = function.__module__.partition(f"{__package__}.")
+        default = path.partition(".")[0] if is_built_in else function.__name__
         return Rewrite(name or default, replaces, function, frozenset(backends), optimization)
 
     return decorate

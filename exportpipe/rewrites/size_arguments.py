@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from exportpipe._upstream.names import aten
+from exportpipe.rewrites.pool_window import gathered_windows
 from exportpipe.rewrites.rewrite import Rewrite, rewrite
 from exportpipe.rewrites.sizes import per_axis, varies
 
@@ -54,10 +55,7 @@ def arange(*ends: Any, **options: Any) -> Any:
 def windows(input: torch.Tensor, dimension: int, size: Any, step: Any) -> Any:
     if not varies(size, step):
         return NotImplemented
-    axis = dimension % input.ndim
-    count = (input.shape[axis] - size) // step + 1
-    members = torch.arange(count, device=input.device).unsqueeze(1) * step + torch.arange(size, device=input.device)
-    return input.index_select(axis, members.flatten()).unflatten(axis, (count, size)).movedim(axis + 1, -1)
+    return gathered_windows(input, dimension % input.ndim, size, step)[0]
 
 
 @rewrite(torch.logspace)

@@ -2,8 +2,9 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
@@ -13,30 +14,39 @@ from exportpipe._upstream.patching import replaced
 
 _HASHED: tuple[type, ...] = (dict, OrderedDict, defaultdict, set, frozenset, type({}.keys()))
 _BY_KEY = {"get", "pop", "setdefault", "add", "discard", "remove"}
-
 _NEW = object()
+
+# Containers, each with a key that was put in during this trace.
+_Added = list[tuple[Any, Any]]
 
 
 @contextmanager
 def keys_compared(note: Callable[[], None]) -> Iterator[Callable[[Any], Any]]:
     """Gives the function that stands in for each container and callee. `note` is called where it served."""
 
+    added: _Added = []
+
     def lookup(value: Any) -> Any:
         if type(value) in _HASHED or type(value) is range:
-            return _Keyed(value, undo, note)
+            return _Keyed(value, added, note)
         if type(value) is BuiltinMethodType and type(value.__self__) in _HASHED and value.__name__ in _BY_KEY:
-            return partial(_Keyed(value.__self__, undo, note).by_key, value.__name__)
+            return partial(_Keyed(value.__self__, added, note).by_key, value.__name__)
         if hasattr(type(value.__func__ if type(value) is MethodType else value), "cache_info"):
             return partial(_uncached, value, note)
         return value
 
-    with ExitStack() as undo:
+    try:
         yield lookup
+    finally:
+        # A cache outlives the trace, and must not hand its symbols to the next.
+        with _hashed(_identity):
+            for container, key in added:
+                container.discard(key) if type(container) is set else container.pop(key, None)
 
 
 class _Keyed:
-    def __init__(self, container: Any, undo: ExitStack, note: Callable[[], None]) -> None:
-        self.container, self.undo, self.note = container, undo, note
+    def __init__(self, container: Any, added: _Added, note: Callable[[], None]) -> None:
+        self.container, self.added, self.note = container, added, note
 
     def __contains__(self, key: Any) -> Any:
         if type(sizes := self.container) is range and isinstance(key, torch.SymInt) and sizes.step > 0:
@@ -54,7 +64,9 @@ class _Keyed:
 
     def by_key(self, method: str, *args: Any, **options: Any) -> Any:
         call = getattr(self.container, method)
-        if not args or type(self.container) is range or not any(map(_has_size, (args[0], *self.container))):
+        # Only a key that we added is hidden from a plain lookup, so most traces never search a container.
+        keys = chain(args[:1], self.container if self.added else ())
+        if not args or type(self.container) is range or not any(map(_has_size, keys)):
             return call(*args, **options)
         self.note()
         key, count = next((stored for stored in self.container if stored == args[0]), _NEW), len(self.container)
@@ -64,13 +76,8 @@ class _Keyed:
         with _hashed(hasher):
             result = call(key := args[0] if key is _NEW else key, *args[1:], **options)
         if len(self.container) > count:
-            # A cache outlives the trace, and must not hand its symbols to the next.
-            self.undo.callback(self._forget, key)
+            self.added.append((self.container, key))
         return result
-
-    def _forget(self, key: Any) -> None:
-        with _hashed(_identity):
-            self.container.discard(key) if type(self.container) is set else self.container.pop(key, None)
 
 
 def _identity(size: torch.SymInt) -> int:

@@ -1,4 +1,4 @@
-"""YAML that keeps a config to the sizes where a guard holds, checked against its domain."""
+"""Advice on a guard: mostly YAML that keeps a config to the sizes where it holds, checked against the domain."""
 
 from exportpipe.shapes.cover import Guard
 from exportpipe.shapes.domain import Domain
@@ -25,8 +25,10 @@ def advice_to_exclude(guard: Guard, domain: Domain) -> str | None:
     return _as_bounds(condition, domain) or f'relations: ["{condition}"]{note}'
 
 
-def advice_for_a_fixed_size(guard: Guard) -> str | None:
-    """For a guard such as `n == 155`, which no narrower range can mend."""
+def advice_on_guard(guard: Guard, domain: Domain) -> str | None:
+    """YAML that excludes its other side, or for a guard such as `n == 155` the likely cause."""
+    if advice := advice_to_exclude(guard, domain):
+        return advice
     if (condition := guard.condition) is None or condition.op != "==" or condition.args[1].names:
         return None
     return (

@@ -8,7 +8,7 @@ from exportpipe.config.spec import Method, Spec, TensorInput, flat_name, leaves,
 from exportpipe.findings import Audit, Captured
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes import sampling
-from exportpipe.shapes.advice import advice_for_a_fixed_size, advice_to_exclude
+from exportpipe.shapes.advice import advice_on_guard
 from exportpipe.shapes.cover import Gap
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Expr, Sizes, apply, describe
@@ -136,5 +136,4 @@ def _open_gap(gap: Gap, domain: Domain) -> Problem:
         others = f"{count - 1} other sizes" if count else "other sizes"
         message = f"the guard `{guard.text}` fails at {describe(gap.point)} and {others}, and no build there matched"
     message += ", and there are too many sizes to test each"
-    advice = advice_to_exclude(guard, domain) or advice_for_a_fixed_size(guard)
-    return Problem("guard-undecided", message, guard.location, gap.point, advice)
+    return Problem("guard-undecided", message, guard.location, gap.point, advice_on_guard(guard, domain))

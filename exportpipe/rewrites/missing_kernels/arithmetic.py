@@ -1,0 +1,61 @@
+"""Arithmetic that a runtime lacks or gets wrong."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from exportpipe._upstream.names import aten
+from exportpipe.rewrites.rewrite import rewrite
+from exportpipe.rewrites.sizes import varies
+
+
+@rewrite(aten("remainder.Scalar"), aten("remainder.Tensor"), backends=["executorch", "onnx"])
+def integer_remainder(x: torch.Tensor, divisor: Any) -> Any:
+    """ExecuTorch's has C's sign, and the ONNX exporter's takes no size as a divisor."""
+    if x.is_floating_point() and not varies(divisor):
+        return NotImplemented
+    if isinstance(divisor, float) or (isinstance(divisor, torch.Tensor) and divisor.is_floating_point()):
+        return NotImplemented
+    return x - torch.div(x, divisor, rounding_mode="floor") * divisor
+
+
+@rewrite(aten("cdist"), backends=["onnx"])
+def distances(a: torch.Tensor, b: torch.Tensor, p: float = 2, _: Any = None) -> Any:
+    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+
+
+@rewrite(aten("pow.Tensor_Scalar"), backends=["onnx"])
+def power(x: torch.Tensor, exponent: Any) -> Any:
+    is_ours = varies(exponent) and x.is_floating_point()
+    return x ** torch.scalar_tensor(exponent, dtype=x.dtype, device=x.device) if is_ours else NotImplemented
+
+
+@rewrite(aten("signbit"), backends=["executorch", "onnx"])
+def signbit(x: torch.Tensor) -> Any:
+    """The reciprocal tells the two zeros apart."""
+    return (x < 0) | (1 / x < 0) if x.is_floating_point() else x < 0
+
+
+@rewrite(aten("copysign.Tensor"), backends=["executorch", "onnx"])
+def copysign(x: torch.Tensor, sign: Any) -> Any:
+    if not isinstance(sign, torch.Tensor) or torch.result_type(x, sign) != x.dtype or not x.is_floating_point():
+        return NotImplemented
+    return torch.where(signbit.function(sign), -x.abs(), x.abs())
+
+
+@rewrite(aten("atan2"), backends=["onnx"])
+def angle(y: torch.Tensor, x: torch.Tensor) -> Any:
+    """The exporter's form gives -pi for pi on the negative axis."""
+    if not (y.is_floating_point() and x.is_floating_point()):
+        return NotImplemented
+    slope = torch.where(y == 0, y, y / x).atan()
+    half_turn = torch.where(signbit.function(y), -math.pi, math.pi).to(slope.dtype)
+    return torch.where(signbit.function(x), slope + half_turn, slope)
+
+
+@rewrite(aten("log_sigmoid"), backends=["onnx"])
+def log_sigmoid(x: torch.Tensor) -> Any:
+    """The exporter's form takes the logarithm of a sigmoid that has underflowed."""
+    return -F.softplus(-x)
