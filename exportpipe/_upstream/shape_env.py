@@ -21,6 +21,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, S
 from torch.utils._sympy.symbol import SymT, make_symbol
 from torch.utils._sympy.value_ranges import ValueRanges
 
+from exportpipe._upstream import previous_pair
 from exportpipe._upstream.broadcasting import broadcasting_keeps_symbols
 from exportpipe._upstream.patching import replaced
 from exportpipe._upstream.symbolic import UntranslatableError, translate
@@ -69,7 +70,7 @@ class AuditedShapeEnv(ShapeEnv):
         self.var_to_range[symbol] = ValueRanges(*extent)
         self.var_to_range_sloc[symbol] = ValueRangesSLoc(self._get_sloc(), self._get_sloc())
         self.var_to_sources[symbol] = [torch._dynamo.source.ConstantSource(symbol.name)]
-        self.size_like.add(symbol)
+        previous_pair.mark_as_size(self, symbol)
         self.meaning[symbol], self.declared[symbol] = size, extent
         return self.create_symintnode(symbol, hint=hint)  # type: ignore[return-value]
 
@@ -101,9 +102,9 @@ class AuditedShapeEnv(ShapeEnv):
     def is_declared(self, term: Any) -> bool:
         return all(symbol in self.meaning for symbol in term.free_symbols)
 
-    def bound_sympy(self, expr: Any, size_oblivious: bool = False) -> Any:
+    def bound_sympy(self, expr: Any, *args: Any, **options: Any) -> Any:
         """Torch overshoots where a symbol occurs twice, as in `n // (n // 8)`, and has no bounds for a root."""
-        limits = super().bound_sympy(expr, size_oblivious)
+        limits = super().bound_sympy(expr, *args, **options)
         size = self.expr_of(expr) if limits.is_int and expr.args and self.is_declared(expr) else None
         if size is None or not (exact := _extent(self.domain, size, limits.upper.is_Integer)):
             return limits
@@ -138,9 +139,9 @@ class AuditedShapeEnv(ShapeEnv):
 
     _maybe_evaluate_static.cache_clear = ShapeEnv._maybe_evaluate_static.cache_clear  # type: ignore[attr-defined]
 
-    def evaluate_sym_node(self, sym_node: Any, size_oblivious: bool = False, fallback_value: Any = None) -> Any:
+    def evaluate_sym_node(self, sym_node: Any, *args: Any, **options: Any) -> Any:
         try:
-            return super().evaluate_sym_node(sym_node, size_oblivious, fallback_value)
+            return super().evaluate_sym_node(sym_node, *args, **options)
         except GuardOnDataDependentSymNode:
             if self.on_data_branch and sym_node.is_bool() and is_model_code(_asking_frame()):
                 return sympy.sympify(self.on_data_branch(torch.SymBool(sym_node)))

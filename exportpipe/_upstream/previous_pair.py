@@ -1,0 +1,12 @@
+"""All that differs on torch 2.15 with ExecuTorch 1.6. Delete this file once Torch-TensorRT takes the newer torch."""
+
+from importlib.metadata import version
+from typing import Any
+
+VERSIONS = {"torch": "2.15", "executorch": "1.6", "torch_tensorrt": "2.15"}
+
+
+def mark_as_size(env: Any, symbol: Any) -> None:
+    """Torch 2.15 lists the symbols that are sizes; later ones tell them by name."""
+    if hasattr(env, "size_like"):
+        env.size_like.add(symbol)
