@@ -85,6 +85,6 @@ def _import_file(path: Path) -> ModuleType:
 def _origin(module: str) -> str | None:
     try:
         spec = importlib.util.find_spec(module)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
     return spec.origin if spec else None

@@ -1,7 +1,7 @@
 """`passed` holds for the whole range, also where no sample would look."""
 
 import math
-from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 import torch
@@ -11,7 +11,6 @@ from inprocess import lowered, switch_off
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 import exportpipe
-from exportpipe._upstream.patching import replaced
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.problems import ProblemError
 
@@ -196,10 +195,8 @@ def test_without_the_convolution_remedy_the_audit_sees_the_kernel_choice(long_co
 
 
 def test_the_cap_that_torch_would_set_is_caught_without_running_the_artifact(long_convolution, monkeypatch):
-    @contextmanager
     def torch_answers_its_own_guards():
-        with replaced(AuditedShapeEnv, "evaluate_expr", ShapeEnv.evaluate_expr):
-            yield
+        return mock.patch.object(AuditedShapeEnv, "evaluate_expr", ShapeEnv.evaluate_expr)
 
     switch_off(monkeypatch, "exportpipe.pipeline.lowering.no_kernel_choice")
     monkeypatch.setattr("exportpipe.pipeline.lowering.every_guard_visible", torch_answers_its_own_guards)

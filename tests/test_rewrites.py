@@ -66,7 +66,7 @@ def same(name, call, backend="none", tolerance=2e-5):
     with torch.inference_mode():
         try:
             expected = call()
-        except (RuntimeError, ValueError):
+        except RuntimeError, ValueError:
             assume(False)
         rules, served = [rule for rule in built_in_rewrites() if rule.name == name], []
         rewriter = Rewriter([rule for rule in rules if backend in (rule.backends or {"none"})])

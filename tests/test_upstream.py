@@ -44,7 +44,7 @@ class Busy(nn.Module):
 def is_right(project, model, x):
     try:
         torch.testing.assert_close(lowered(project, model)[1](x)[0], model(x))
-    except (ProblemError, RuntimeError, AssertionError):
+    except ProblemError, RuntimeError, AssertionError:
         return False
     return True
 

@@ -1,1 +1,1 @@
-"""Every use of a private name of torch or ExecuTorch, and every patch to them."""
+"""Every use of a private or unstable name of torch, ExecuTorch or Torch-TensorRT, and every patch to them."""

@@ -10,9 +10,16 @@ from typing import Any
 from executorch.exir import memory_planning
 from torch.fx import GraphModule, Node
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
 
 _FLOOR = "exportpipe_memory_floor"
+
+expect(
+    memory_planning,
+    _apply_algo_to_submodules="algo, graph_module, alignment, graph_signature",
+    _handle_submodule="algo, parent_graph_module, alignment, submodule_node, graph_signature, alloc_graph_input",
+    _merge_bufsizes="bufsizes, new_bufsizes",
+)
 
 
 @contextmanager

@@ -11,7 +11,10 @@ from typing import Any
 import torch
 from torch._subclasses import fake_impls
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
+
+expect(torch._refs, _broadcast_shapes="_shapes")
+expect(fake_impls, infer_size="a, b")
 
 
 @contextmanager

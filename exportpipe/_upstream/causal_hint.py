@@ -6,7 +6,9 @@ from typing import Any
 
 from torch.nn.modules import transformer
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
+
+expect(transformer, _detect_is_causal_mask="mask, is_causal, size")
 
 
 @contextmanager

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from executorch.exir import EdgeCompileConfig, EdgeProgramManager, pass_base, sym_util, tensor
+from executorch.exir import EdgeCompileConfig, EdgeProgramManager, ExecutorchBackendConfig, pass_base, sym_util, tensor
 from executorch.exir.dialects._ops import ops
 from executorch.exir.inplace_aliasing import is_inplace_node
-from executorch.exir.passes import replace_view_copy_with_view_pass
+from executorch.exir.passes import MemoryPlanningPass, replace_view_copy_with_view_pass
 from executorch.exir.program import _program
 from executorch.exir.tracer import _default_decomposition_table
 from torch._export.passes.replace_view_ops_with_view_copy_ops_pass import get_view_copy_of_view_op
@@ -20,13 +20,20 @@ from torch.fx.passes.infra.pass_base import PassResult
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 from exportpipe._upstream.names import ASSERTIONS, OpOverload, pytree
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
 from exportpipe._upstream.shape_env import AuditedShapeEnv, running_node
 
 # Ops that ExecuTorch's own passes replace before a kernel is looked up.
 _REPLACED_LATER = {"sym_size", "sym_numel", "_local_scalar_dense", "empty", "empty_like", "empty_strided", "sym_stride"}
 # Only assertions read this, and it goes with them.
 _REPLACED_LATER |= {"sym_storage_offset"}
+
+expect(_program, _generate_edge_program="config, program, ...", ReplaceViewOpsWithViewCopyOpsPass="...")
+expect(tensor, dim_order_from_stride="stride, sizes")
+expect(tensor.TensorSpec, from_tensor="tensor, const")
+expect(sym_util, bound_sympy="expr, ranges")
+expect(pass_base._ExportPassBase, _fx="self, kind, target, args, kwargs, meta")
+expect(replace_view_copy_with_view_pass, is_copy_to_view_safe="node, ...")
 
 
 def default_decompositions() -> dict[Any, Callable[..., Any]]:
@@ -40,7 +47,7 @@ def has_kernel(op: OpOverload, kernels: Collection[str]) -> bool:
     try:
         edge_op = getattr(getattr(getattr(ops.edge, op.namespace), packet + "_copy" * op.is_view), overload)
         schema = edge_op.to_out_variant()._schema
-    except (AttributeError, RuntimeError):
+    except AttributeError, RuntimeError:
         return False
     return f"{schema.name}.{schema.overload_name}" in kernels
 
@@ -61,8 +68,12 @@ def _views_to_copies(root: GraphModule) -> PassResult:
     return PassResult(root, True)
 
 
-def serialized_program(manager: Any) -> Any:
-    return manager._emitter_output.program
+def to_executorch(manager: EdgeProgramManager, share_state: bool, alignment: int) -> Any:
+    planning = MemoryPlanningPass(alloc_graph_input=True, share_mutable_buffers=share_state)
+    config = ExecutorchBackendConfig(
+        memory_planning_pass=planning, emit_mutable_buffer_names=share_state, constant_tensor_alignment=alignment
+    )
+    return manager.to_executorch(config)
 
 
 @contextmanager

@@ -2,12 +2,12 @@
 
 from executorch.extension.pybindings import portable_lib
 
+from exportpipe._upstream.patching import expect
+
+expect(portable_lib, _threadpool_get_thread_count="...", _unsafe_reset_threadpool="...")
+
 
 def set_threads(count: int) -> None:
     """The runtime ignores `torch.set_num_threads`. Nothing that was loaded before may run after this."""
     if portable_lib._threadpool_get_thread_count() != count:
         portable_lib._unsafe_reset_threadpool(count)
-
-
-def kernel_names() -> set[str]:
-    return set(portable_lib._get_operator_names())

@@ -14,11 +14,19 @@ from torch.fx.proxy import TracerBase
 from torch.fx.traceback import preserve_node_meta
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
 from exportpipe._upstream.shape_env import PATH_KEY, AuditedShapeEnv, every_guard_visible
 from exportpipe.locations import as_stack_trace, current_location
 
 Shape = Sequence[int | torch.SymInt]
+
+expect(
+    _trace, make_fake_inputs="...", produce_guards_and_solve_constraints="...", register_buffer_assignment_hook="..."
+)
+expect(_ModuleStackTracer, path_of_module="self, mod")
+expect(TracerBase, create_node="...")
+expect(torch.nn.functional, scaled_dot_product_attention="...")
+expect(torch.ops.aten.lstm.input, py_kernels="...", _dispatch_cache="...")
 
 
 def export(
@@ -170,11 +178,11 @@ def buffer_slots(model: torch.nn.Module) -> Iterator[tuple[str, dict[str, Any], 
 @contextmanager
 def shapes_from(op: Any, results: Callable[..., Any]) -> Iterator[None]:
     """Find this composite op's result shapes with `results`, not by running its decomposition."""
-    kernels = {**op.py_kernels, torch._C.DispatchKey.CompositeImplicitAutograd: results}
-    kernels[torch._C.DispatchKey.Autograd] = results
+    original, keys = op.py_kernels, torch._C.DispatchKey
+    op.py_kernels = original | {keys.CompositeImplicitAutograd: results, keys.Autograd: results}
     op._dispatch_cache.clear()
     try:
-        with replaced(op, "py_kernels", kernels):
-            yield
+        yield
     finally:
+        op.py_kernels = original
         op._dispatch_cache.clear()

@@ -7,6 +7,10 @@ from pathlib import Path
 import torch._inductor
 from torch.export import ExportedProgram
 
+from exportpipe._upstream.patching import expect
+
+expect(torch._inductor, aoti_compile_and_package="exported_program, ...", aoti_load_package="path, ...")
+
 load_package = torch._inductor.aoti_load_package
 
 

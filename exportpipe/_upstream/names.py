@@ -1,19 +1,34 @@
-"""Private names of torch that are used as they are, under the names that we know them by."""
+"""Private and experimental names of torch that are used as they are, under the names that we know them by."""
 
 import torch
 from torch._higher_order_ops.cond import cond_op
 from torch._higher_order_ops.scan import scan_op
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import unset_fake_temporarily
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    free_symbols,
+    free_unbacked_symbols,
+    statically_known_true,
+)
+from torch.fx.traceback import preserve_node_meta, set_stack_trace
 from torch.utils import _pytree as pytree
+from torch.utils.weak import WeakIdKeyDictionary
 
 __all__ = [
+    "GuardOnDataDependentSymNode",
     "HigherOrderOperator",
     "OpOverload",
     "OpOverloadPacket",
+    "WeakIdKeyDictionary",
     "cond_op",
+    "free_symbols",
+    "free_unbacked_symbols",
+    "preserve_node_meta",
     "pytree",
     "scan_op",
+    "set_stack_trace",
+    "statically_known_true",
     "unset_fake_temporarily",
 ]
 

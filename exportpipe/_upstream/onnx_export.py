@@ -8,7 +8,12 @@ import torch
 from torch.export import ExportedProgram
 from torch.onnx._internal.exporter import _core, _decomp, _fx_passes, _registration
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
+
+expect(_core, export="model, ...")
+expect(_decomp, get_onnx_implemented_overloads="registry", create_onnx_friendly_decomposition_table="...")
+expect(_fx_passes, decompose_with_registry="exported_program, registry")
+expect(_registration.ONNXRegistry, from_torchlib="opset_version")
 
 
 @cache

@@ -19,7 +19,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
 
 # A pass does nothing to a partition that has none of these ops. The names are fragments of the ops' names.
 _WORKS_ON = {
@@ -42,6 +42,15 @@ _WORKS_ON = {
 }
 _LAYOUT_OPS = ("convolution", "pool", "upsample", "prelu", "batch_norm", "mean", "_to_copy", "max.dim", "amax")
 _WORKS_ON |= dict.fromkeys(("ChannelsLastTaggedReshapePass", "RemoveRedundantCopyPass"), _LAYOUT_OPS)
+
+expect(pass_base._ExportPassBase, _fx="self, kind, target, args, kwargs, meta")
+expect(pass_manager.ExportedProgramPassManager, check="...")
+expect(xnnpack_passes.XNNPACKPassManager, transform="self")
+expect(XnnpackPartitioner, _check_if_called_from_to_backend="self")
+expect(ExportedProgram, _validate="...")
+expect(Graph, lint="...", _target_to_str="...")
+expect(GraphModule, recompile="self", code="...", print_readable="...")
+expect(torch.fx.Node, format_node="...")
 
 
 @contextmanager

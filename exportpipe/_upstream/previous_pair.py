@@ -1,9 +1,11 @@
 """All that differs on torch 2.15 with ExecuTorch 1.6. Delete this file once Torch-TensorRT takes the newer torch."""
 
-from importlib.metadata import version
 from typing import Any
 
 VERSIONS = {"torch": "2.15", "executorch": "1.6", "torch_tensorrt": "2.15"}
+
+# XNNPACK's layout pass would leave a softmax channels-last, to work along the wrong axis.
+AXIS_OPS = ("_softmax",)
 
 
 def mark_as_size(env: Any, symbol: Any) -> None:

@@ -12,8 +12,11 @@ from torch.fx import GraphModule, Node
 
 from exportpipe._upstream.exporting import env_of
 from exportpipe._upstream.names import ASSERTIONS, pytree
+from exportpipe._upstream.patching import expect
 
 Table = Mapping[Any, Callable[..., Any]]
+
+expect(GraphModule, _set_replace_hook="self, f")
 
 
 def graph_modules(program: ExportedProgram) -> list[GraphModule]:

@@ -7,7 +7,9 @@ from typing import Any
 from executorch.exir.emit._emitter import _Emitter
 from executorch.exir.schema import EValue, Instruction, Int, IntList, KernelCall, Null
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
+
+expect(_Emitter, _emit_scan="...", _get_operator="self, name, overload", _emit_evalue="self, val")
 
 
 @contextmanager

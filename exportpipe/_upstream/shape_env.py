@@ -23,7 +23,7 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from exportpipe._upstream import previous_pair
 from exportpipe._upstream.broadcasting import broadcasting_keeps_symbols
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
 from exportpipe._upstream.symbolic import UntranslatableError, translate
 from exportpipe.locations import current_location, from_stack_trace, is_model_code
 from exportpipe.shapes.domain import Dim, Domain
@@ -32,6 +32,22 @@ from exportpipe.shapes.ledger import Ledger, Path
 
 PATH_KEY = "exportpipe_path"
 UNBOUNDED = 2**40
+
+expect(symbolic_shapes, _static_eval_sym_bool="x", _sym_node_hint_disproves="node, target")
+expect(
+    ShapeEnv,
+    bound_sympy="self, expr, ...",
+    evaluate_expr="self, orig_expr, hint, ...",
+    evaluate_sym_node="self, sym_node, ...",
+    guard_or_defer_runtime_assert="self, orig_expr, msg, fx_node",
+    _get_sloc="self, ...",
+    _maybe_evaluate_static="self, expr, ...",
+    _set_replacement="self, a, tgt, msg",
+    _suppress_guards_tls="",
+)
+_TABLES = """backed_var_to_val deferred_runtime_asserts fake_tensor_cache guards name_to_symbol replacements
+    pending_fresh_unbacked_symbols replacements_slocs var_to_range var_to_range_sloc var_to_sources"""
+expect(ShapeEnv(), **dict.fromkeys(_TABLES.split(), "..."))
 
 
 class AuditedShapeEnv(ShapeEnv):

@@ -15,7 +15,6 @@ def import_torch() -> None:
     import torch
 
     torch.set_num_threads(1)
-    import torch.export._trace
 
 
 def import_executorch() -> None:

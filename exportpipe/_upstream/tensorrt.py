@@ -12,11 +12,13 @@ from torch.fx import GraphModule, Node
 from torch_tensorrt import Input
 from torch_tensorrt.dynamo import partitioning
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
 
 # The least, the typical and the greatest shape of an input.
 Shapes = tuple[list[int], list[int], list[int]]
 _KEYS = ("min_shape", "opt_shape", "max_shape")
+
+expect(partitioning, construct_submodule_inputs="module, ...")
 
 
 def input_for(shapes: Shapes, dtype: torch.dtype) -> Any:

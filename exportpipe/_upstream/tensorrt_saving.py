@@ -11,8 +11,15 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbol
 from torch_tensorrt.dynamo import _exporter
 
 from exportpipe._upstream.names import pytree
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
 from exportpipe._upstream.programs import all_nodes
+
+expect(
+    _exporter,
+    copy_submodule_attributes="gm, submodule, submodule_name",
+    create_trt_exp_program="...",
+    lift="gm, graph_signature",
+)
 
 
 @contextmanager

@@ -7,11 +7,18 @@ from typing import Any
 from executorch.exir._serialize import _program
 from executorch.exir._serialize._cord import Cord
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.patching import expect, replaced
 
 # The delegate's data must be aligned like this, so the kernels' constants are too.
 ALIGNMENT = 64
 _WORTH_SHARING = 1 << 12
+
+expect(
+    _program,
+    _extract_constant_segment="constant_buffer, tensor_alignment",
+    _extract_named_data="program, segments, ...",
+    _program_to_flatbuffer="program, ...",
+)
 
 
 @contextmanager

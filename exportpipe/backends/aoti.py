@@ -35,6 +35,11 @@ class Aoti(Backend):
             return Problem("backend-unavailable", "`device: cuda` needs a GPU, and torch sees none", suggestion=advice)
         return None
 
+    def cannot_lower(self) -> Problem | None:
+        from exportpipe._upstream.versions import unsupported
+
+        return unsupported("torch", "exportpipe._upstream.inductor")
+
     def lower(self, job: Lowering) -> Built:
         from torch.export.passes import move_to_device_pass
 

@@ -109,6 +109,10 @@ class Backend(ABC):
         """Why this machine cannot build the target, with the way to mend that."""
         return None
 
+    def cannot_lower(self) -> Problem | None:
+        """The same, for what `lower` alone needs. `verify` does not ask."""
+        return None
+
     def cannot_run(self) -> Problem | None:
         """Why this machine cannot run what it built."""
         return None

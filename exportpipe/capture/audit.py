@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 from torch.export import ExportedProgram
 
-from exportpipe._upstream.patching import replaced
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.computation import Computation
 from exportpipe.capture.cost import largest_tensor, work_of
@@ -155,8 +154,11 @@ def _require_no_counter(tracer: Tracer, cell: Cell[Paths]) -> None:
     """A trace freezes a Python number that counts calls. Trace again as if after many, to see whether it matters."""
     for (owner, name), step in list(tracer.steps.items()):
         module, later = tracer.entry.model.get_submodule(owner), None
-        with replaced(module, name, getattr(module, name) + step * _MANY_CALLS), suppress(ProblemError):
+        count = getattr(module, name)
+        setattr(module, name, count + step * _MANY_CALLS)
+        with suppress(ProblemError):
             later = explore(tracer, cell.region, cell.point)
+        setattr(module, name, count)
         if later and (owner, name) in tracer.steps and not _serves(later, cell):
             attribute = f"{owner}.{name}".removeprefix(".")
             message = f"each call changes the attribute `{attribute}`, and the result depends on it"

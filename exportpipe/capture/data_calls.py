@@ -49,7 +49,7 @@ def result_values(condition: Expr, result: Any, check: Check) -> list[dict[str, 
             try:
                 value = result if match["item"] is None else _items(result)[int(match["item"])]
                 values[text] = value if match["axis"] is None else _items(value)[0].shape[int(match["axis"])]
-            except (IndexError, AttributeError):
+            except IndexError, AttributeError:
                 raise ProblemError(_misfit(check, f"`{text}` does not exist", result)) from None
     if any(isinstance(value, torch.Tensor) for value in pytree.tree_leaves(values)):
         raise ProblemError(_misfit(check, "a tensor is checked by its sizes, as in `result.shape[0]`", result))

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from exportpipe._upstream.names import GuardOnDataDependentSymNode
 from exportpipe._upstream.shape_env import UNBOUNDED, AuditedShapeEnv
 from exportpipe.findings import DataSize
 from exportpipe.locations import error_location, from_stack_trace

@@ -5,10 +5,9 @@ import operator
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from exportpipe._upstream.exporting import node_of
-from exportpipe._upstream.names import assume, aten, pytree
+from exportpipe._upstream.names import assume, aten, free_unbacked_symbols, pytree
 from exportpipe.capture.data_calls import DataCall, result_values
 from exportpipe.findings import DataSize
 from exportpipe.locations import current_location

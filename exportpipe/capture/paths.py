@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-
+from exportpipe._upstream.names import GuardOnDataDependentSymNode
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.diagnosis import explain, narrowed_range
 from exportpipe.capture.trace import MAX_PATHS, Trace, Tracer, too_many_paths

@@ -5,11 +5,18 @@ from functools import reduce
 from typing import Any
 
 import torch
-from torch.fx import Node
-from torch.fx.node import map_arg
-from torch.fx.traceback import preserve_node_meta, set_stack_trace
+from torch.fx import Node, map_arg
 
-from exportpipe._upstream.names import ASSERT_SCALAR, ASSERTIONS, assume, aten, cond_op, scan_op
+from exportpipe._upstream.names import (
+    ASSERT_SCALAR,
+    ASSERTIONS,
+    assume,
+    aten,
+    cond_op,
+    preserve_node_meta,
+    scan_op,
+    set_stack_trace,
+)
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.facts import keep_within
 from exportpipe.capture.routes import Route

@@ -4,8 +4,7 @@ from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Node
-from torch.fx.node import map_arg
+from torch.fx import Node, map_arg
 
 from exportpipe._upstream.programs import decompose
 from exportpipe._upstream.shape_env import every_guard_visible

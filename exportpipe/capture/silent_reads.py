@@ -6,13 +6,13 @@ import sys
 import tokenize
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 
-from exportpipe._upstream.patching import replaced
 from exportpipe._upstream.shape_env import AuditedShapeEnv
+from exportpipe._upstream.symbolic_methods import method_wrapped
 from exportpipe.locations import is_user_file
 
 _MESSAGES = {"print", "warn", "debug", "info", "warning", "warning_once", "error", "log", "write", "_assert", "_check"}
@@ -34,7 +34,7 @@ def silent_reads_guarded(env: AuditedShapeEnv) -> Iterator[None]:
 
     with ExitStack() as stack:
         for name, plain in (("__repr__", repr), ("__format__", format), ("__hash__", hash)):
-            stack.enter_context(replaced(torch.SymInt, name, guarded(plain, getattr(torch.SymInt, name))))
+            stack.enter_context(method_wrapped(torch.SymInt, name, partial(guarded, plain)))
         yield
 
 

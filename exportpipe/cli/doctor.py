@@ -34,7 +34,7 @@ def _obstacles(kind: str, options: dict[str, Any]) -> tuple[Problem | None, Prob
     server = shared_server()
     try:
         with server.fork_here(server.scratch / "doctor.log", 300) as worker:
-            return worker.jobs.obstacles(kind, default_options(kind) | options)
+            return worker.jobs.obstacles(kind, default_options(kind) | options, True)
     except ProblemError as error:
         return error.problem, None
     except Exception as error:

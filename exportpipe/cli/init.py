@@ -67,9 +67,8 @@ def main(arguments: Namespace) -> int:
             draft = worker.jobs.draft(request)
     except ProblemError as error:
         advice = f"; {error.problem.suggestion}" if error.problem.suggestion else ""
-        raise ConfigError(
-            Issue(error.problem.location or arguments.entrypoint, 0, "", error.problem.message + advice)
-        ) from None
+        place = "" if error.problem.code == "unsupported-version" else error.problem.location or arguments.entrypoint
+        raise ConfigError(Issue(place, 0, "", error.problem.message + advice)) from None
     if draft.data_sizes:
         _add_checks(draft, model, arguments.method)
     text = render(draft, model, arguments.method, ["pt2", "executorch", *["onnx"] * bool(find_spec("onnxruntime"))])

@@ -26,7 +26,7 @@ def observe(kind: str, subject: str) -> str:
             return str(os.path.exists(subject))
         seen = sorted({*os.listdir(subject)} - {"__pycache__"}) if kind == "folder" else os.environ.get(subject)
         return digest_of([subject if kind == "env" else "", seen])
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return "missing"
 
 
@@ -53,7 +53,7 @@ class Digests:
             is_settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
             with path.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return "missing"
         if is_large and is_settled:
             with suppress(OSError):

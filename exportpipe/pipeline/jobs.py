@@ -60,10 +60,11 @@ class Jobs:
         sys.path += [entry for entry in (*path, folder) if entry and entry not in sys.path]
         importlib.invalidate_caches()
 
-    def obstacles(self, kind: str, options: dict[str, Any]) -> tuple[Problem | None, Problem | None]:
+    def obstacles(self, kind: str, options: dict[str, Any], lowers: bool) -> tuple[Problem | None, Problem | None]:
         """Why the backend cannot build here, and why it cannot run."""
         backend = backend_class(kind)(options)
-        return (problem := backend.cannot_build()), None if problem else backend.cannot_run()
+        problem = backend.cannot_build() or (backend.cannot_lower() if lowers else None)
+        return problem, None if problem else backend.cannot_run()
 
     def draft(self, request: Request) -> Draft:
         from exportpipe.drafting.probing import draft_for

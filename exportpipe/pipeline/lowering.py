@@ -29,7 +29,7 @@ def lower_audited(
     try:
         with every_guard_visible(), no_kernel_choice(), torch.no_grad():
             built = backend.lower(job)
-    except (ProblemError, OSError, MemoryError):
+    except ProblemError, OSError, MemoryError:
         raise
     except Exception as error:
         method = next(iter(envs))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
-from exportpipe.problems import ProblemError, unexpected
+from exportpipe.problems import Problem, ProblemError, unexpected
 
 
 def main(channel: int, lifeline: int, scratch: str) -> NoReturn:
@@ -21,9 +21,23 @@ def main(channel: int, lifeline: int, scratch: str) -> NoReturn:
     from exportpipe._upstream.startup import import_torch
 
     import_torch()
+    from exportpipe._upstream.versions import unsupported
+
+    if problem := unsupported("torch", "exportpipe.pipeline.jobs"):
+        _serve(Connection(channel), _Refusal(problem))
     from exportpipe.pipeline.jobs import Jobs
 
     _serve(Connection(channel), Jobs())
+
+
+class _Refusal:
+    """Answers every job with one problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    def __getattr__(self, job: str) -> Any:
+        return lambda *_: ProblemError(self.problem)
 
 
 def _die_with_the_parent(channel: int, lifeline: int, scratch: str) -> None:
@@ -45,7 +59,7 @@ def _serve(connection: Connection, jobs: Any) -> NoReturn:
     while True:
         try:
             request, *arguments = connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             os._exit(0)
         if request == "fork":
             with socket.socket(fileno=os.dup(connection.fileno())) as carrier:

@@ -61,7 +61,7 @@ class TargetRun:
 
     def _build_and_validate(self, target: Target, notes: list[str], report: TargetReport) -> None:
         with self.workshop.clean_worker(target.name) as worker:
-            cannot_build, cannot_run = worker.jobs.obstacles(target.type, target.options)
+            cannot_build, cannot_run = worker.jobs.obstacles(target.type, target.options, not self.options.verify)
         if cannot_build:
             report.status = "skipped" if target.optional else "failed"
             report.details = backend_class(target.type)(target.options).plan(contract_for(self.spec, target, {}))

@@ -60,7 +60,7 @@ class Worker:
                         Problem("timeout", text, suggestion="if it is merely slow, raise `--timeout`")
                     )
                 result = self.connection.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 raise WorkerDiedError(_cause_of_death(message[0], self.end())) from None
         if isinstance(result, ProblemError):
             raise result

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch.export import ExportedProgram
-from torch.fx import Node
-from torch.fx.node import map_arg
+from torch.fx import Node, map_arg
 
 from exportpipe._upstream.exporting import export_through
 from exportpipe._upstream.names import pytree

@@ -5,8 +5,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
-from torch.fx.node import map_arg
+from torch.fx import Node, map_arg
 
 from exportpipe._upstream import programs
 from exportpipe._upstream.names import aten

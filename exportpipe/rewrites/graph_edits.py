@@ -3,8 +3,7 @@
 from contextlib import nullcontext
 from typing import Any
 
-from torch.fx import Node
-from torch.fx.node import map_arg
+from torch.fx import Node, map_arg
 
 from exportpipe._upstream.names import pytree
 

@@ -3,9 +3,8 @@
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
-from exportpipe._upstream.names import PACK, UNPACK, assume
+from exportpipe._upstream.names import PACK, UNPACK, WeakIdKeyDictionary, assume
 from exportpipe.rewrites.recurrent import CELLS, run_layers
 from exportpipe.rewrites.rewrite import Rewrite, rewrite
 

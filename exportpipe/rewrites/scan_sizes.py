@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from exportpipe._upstream.names import aten, scan_op
+from exportpipe._upstream.names import aten, free_symbols, scan_op
 from exportpipe._upstream.programs import all_nodes
 from exportpipe.rewrites.graph_edits import insert, value
 

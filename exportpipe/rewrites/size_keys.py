@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.symbolic_methods import method_wrapped
 
 _HASHED: tuple[type, ...] = (dict, OrderedDict, defaultdict, set, frozenset, type({}.keys()))
 _BY_KEY = {"get", "pop", "setdefault", "add", "discard", "remove"}
@@ -85,7 +85,7 @@ def _identity(size: torch.SymInt) -> int:
 
 
 def _hashed(hasher: Callable[[Any], int]) -> Any:
-    return replaced(torch.SymInt, "__hash__", lambda size: hash(hasher(size)))
+    return method_wrapped(torch.SymInt, "__hash__", lambda _: lambda size: hash(hasher(size)))
 
 
 def _uncached(function: Any, note: Callable[[], None], /, *args: Any, **options: Any) -> Any:

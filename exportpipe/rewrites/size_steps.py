@@ -16,7 +16,7 @@ import torch
 
 from exportpipe._upstream.exporting import node_of
 from exportpipe._upstream.names import aten
-from exportpipe._upstream.patching import replaced
+from exportpipe._upstream.symbolic_methods import method_wrapped
 from exportpipe.rewrites.sizes import extent
 
 _MOST_STEPS = 64
@@ -70,7 +70,7 @@ def stepped(value: Any, function: Callable[[Any], Any]) -> Any:
         return NotImplemented
     try:
         first, last = curve.function(low), curve.function(high)
-    except (ArithmeticError, ValueError):
+    except ArithmeticError, ValueError:
         return NotImplemented
     if not all(abs(end) < 2**53 and end == int(end) for end in (first, last)):
         return NotImplemented
@@ -110,5 +110,5 @@ def powers_and_bits(note: Callable[[], None]) -> Iterator[None]:
     ]
     with ExitStack() as stack:
         for kind, name, ours in methods:
-            stack.enter_context(replaced(kind, name, method(ours, getattr(kind, name))))
+            stack.enter_context(method_wrapped(kind, name, partial(method, ours)))
         yield

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true as always
+
+from exportpipe._upstream.names import statically_known_true as always
 
 __all__ = ["always", "extent", "per_axis", "varies"]
 

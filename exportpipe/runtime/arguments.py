@@ -15,12 +15,12 @@ def as_flat_tensor(inputs: Mapping[str, Any], declared: InputContract, dtype: to
     try:
         for part in [declared.name] if declared.name in inputs else declared.path:
             value = value[part] if isinstance(part, int) or isinstance(value, Mapping) else getattr(value, part)
-    except (LookupError, AttributeError, TypeError):
+    except LookupError, AttributeError, TypeError:
         raise ContractError(f"the input `{declared.name}` is missing") from None
     if not isinstance(value, torch.Tensor):
         try:
             value = torch.as_tensor(value)
-        except (TypeError, ValueError, RuntimeError):
+        except TypeError, ValueError, RuntimeError:
             raise ContractError(f"{declared.name} is a {type(value).__name__}, not a tensor") from None
     if value.dtype is not dtype:
         raise ContractError(

@@ -16,7 +16,7 @@ def advice_to_exclude(guard: Guard, domain: Domain) -> str | None:
         kept = domain.where(condition)
         if kept.find() is None:
             return None
-    except (ExpressionError, UndecidedError):
+    except ExpressionError, UndecidedError:
         return None
     if any(len({*kept.extent(name(dim))}) == 1 < len({*domain.extent(name(dim))}) for dim in condition.names):
         return None

@@ -37,7 +37,7 @@ def _tree(text: str) -> ast.expr:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text.strip(), mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         hint = "; to compare, write ==" if re.search(r"(?<![<>=!])=(?!=)", text) else ""
         raise ExpressionError(f"cannot read {text!r} as an expression{hint}") from None
     if sum(isinstance(node, ast.expr) for node in ast.walk(tree)) > MAX_NODES:

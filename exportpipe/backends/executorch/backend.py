@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from exportpipe.backends.base import Backend, Built, Lowering, Runner
+from exportpipe.backends.base import Backend, Built, Lowering, Runner, missing_packages
 from exportpipe.problems import Problem
 
 CONTRACT_METHOD = "exportpipe_contract"
@@ -16,6 +16,13 @@ class ExecuTorch(Backend):
     suffix = ".pte"
     one_file = True
     shares_state = True
+
+    def cannot_lower(self) -> Problem | None:
+        from exportpipe._upstream.versions import unsupported
+
+        if self.options["delegate"] == "coreml" and (missing := missing_packages("coreml", "coremltools")):
+            return missing
+        return unsupported("executorch", "exportpipe.backends.executorch.preload")
 
     def cannot_run(self) -> Problem | None:
         from executorch.runtime import Runtime

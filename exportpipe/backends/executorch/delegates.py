@@ -6,6 +6,7 @@ from typing import Any
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from exportpipe._upstream import partitioners
 from exportpipe.backends.base import Lowering
 from exportpipe.rewrites.applying import Table
 
@@ -37,22 +38,14 @@ class CoreML(Delegate):
     name = "coreml"
 
     def take(self, manager: Any) -> Any:
-        import coremltools
-        from executorch.backends.apple.coreml.compiler import CoreMLBackend
-        from executorch.backends.apple.coreml.partition import CoreMLPartitioner
-
-        # Core ML would compute in float16.
-        specs = CoreMLBackend.generate_compile_specs(compute_precision=coremltools.precision.FLOAT32)
-        return manager.to_backend(CoreMLPartitioner(compile_specs=specs, take_over_mutable_buffer=False))
+        return manager.to_backend(partitioners.coreml())
 
 
 class Vulkan(Delegate):
     name = "vulkan"
 
     def take(self, manager: Any) -> Any:
-        from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
-
-        return manager.to_backend(VulkanPartitioner({"require_dynamic_shapes": True}))
+        return manager.to_backend(partitioners.vulkan())
 
 
 def delegate_for(options: Mapping[str, Any], job: Lowering) -> Delegate:

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from executorch.exir import ExecutorchBackendConfig
-from executorch.exir.passes import MemoryPlanningPass
 from torch.export import ExportedProgram
 
 from exportpipe._upstream import edge, programs
@@ -42,15 +40,10 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         for name in prepared:
             _start_from_the_models_state(manager.exported_program(name), job.contract.state)
         shared = len(prepared) > 1 and bool(job.contract.state)
-        planning = MemoryPlanningPass(alloc_graph_input=True, share_mutable_buffers=shared)
-        final = manager.to_executorch(
-            ExecutorchBackendConfig(
-                memory_planning_pass=planning, emit_mutable_buffer_names=shared, constant_tensor_alignment=ALIGNMENT
-            )
-        )
+        final = edge.to_executorch(manager, shared, ALIGNMENT)
     with next(iter(job.paths.values())).open("wb") as file:
         final.write_to_file(file)
-    built = _read_back(edge.serialized_program(final), prepared)
+    built = _read_back(final.executorch_program, prepared)
     built.memory_blocks = {name: _blocks(final.exported_program(name), env_of(prepared[name])) for name in prepared}
     return built
 

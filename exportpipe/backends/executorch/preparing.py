@@ -3,13 +3,12 @@
 import math
 
 import torch
+from executorch.runtime import Runtime
 from torch.export import ExportedProgram
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from exportpipe._upstream import edge, programs
-from exportpipe._upstream.executorch_runtime import kernel_names
-from exportpipe._upstream.names import OpOverload, pytree
+from exportpipe._upstream.names import OpOverload, free_unbacked_symbols, pytree
 from exportpipe.backends.base import Lowering
 from exportpipe.backends.executorch.delegates import Delegate
 from exportpipe.capture.diagnosis import unbounded
@@ -31,7 +30,7 @@ def prepare(method: str, job: Lowering, delegate: Delegate) -> ExportedProgram:
     rewrites = job.rewrites("executorch", delegate.name)
     everything = edge.default_decompositions()
     usual = delegate.decompositions(everything)
-    kernels = kernel_names()
+    kernels = Runtime.get().operator_registry.operator_names
     for _ in range(_DECOMPOSITION_ROUNDS):
         program = programs.decompose(program, rewrites, usual)
         stranded = [

@@ -3,13 +3,11 @@
 from typing import Any
 
 import torch
-from executorch.backends.xnnpack.partition.config import ALL_PARTITIONER_CONFIGS
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from exportpipe._upstream.names import aten
-from exportpipe._upstream.xnnpack_ops import MatmulConfig, axis_ops_get_the_usual_layout
+from exportpipe._upstream.xnnpack_ops import axis_ops_get_the_usual_layout, xnnpack_partitioner
 from exportpipe.backends.executorch.delegates import Delegate
 from exportpipe.rewrites.applying import Table
 from exportpipe.rewrites.delegate_limits import is_mishandled
@@ -21,7 +19,7 @@ class Xnnpack(Delegate):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.partitioner = XnnpackPartitioner([*ALL_PARTITIONER_CONFIGS, MatmulConfig])
+        self.partitioner = xnnpack_partitioner()
         self.configs = self.partitioner.target_partitioner_configs
         if self.job.rewriter.allows("delegate_limits"):
             for config in self.configs.values():

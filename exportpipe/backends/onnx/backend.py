@@ -24,6 +24,11 @@ class Onnx(Backend):
     def cannot_build(self) -> Problem | None:
         return missing_packages("onnx", "onnx", "onnxscript", "onnxruntime")
 
+    def cannot_lower(self) -> Problem | None:
+        from exportpipe._upstream.versions import unsupported
+
+        return unsupported("torch", "exportpipe.backends.onnx.lowering")
+
     def lower(self, job: Lowering) -> Built:
         from exportpipe.backends.onnx.lowering import lower
 

@@ -44,6 +44,11 @@ class TensorRT(Backend):
             return Problem("backend-unavailable", f"TensorRT cannot build here: {reason}", suggestion=_INSTALL)
         return None
 
+    def cannot_lower(self) -> Problem | None:
+        from exportpipe._upstream.versions import unsupported
+
+        return unsupported("torch_tensorrt", "exportpipe.backends.tensorrt.lowering")
+
     def plan(self, contract: Contract) -> dict[str, Any]:
         return {"profile": {method: as_data(profile_of(contract, method)) for method in contract.methods}}
 

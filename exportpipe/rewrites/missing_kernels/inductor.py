@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from exportpipe._upstream.names import aten
+from exportpipe._upstream.names import aten, free_unbacked_symbols
 from exportpipe.rewrites.rewrite import Rewrite, rewrite
 from exportpipe.rewrites.sizes import always, extent
 
