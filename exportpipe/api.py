@@ -1,7 +1,5 @@
 """The commands, for Python callers. They print nothing, and import no torch into the caller's process."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

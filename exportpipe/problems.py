@@ -1,7 +1,5 @@
 """What can go wrong, as data: faults in a config, and problems that fail a target."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterable

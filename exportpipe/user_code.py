@@ -2,8 +2,10 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
-from collections.abc import Iterator
+from annotationlib import Format
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from importlib.machinery import SourceFileLoader
@@ -62,6 +64,11 @@ def member(owner: Any, path: str, location: str) -> Any:
         raise ProblemError(Problem("model-load", f"{owner_name} has no `{attribute}`{hint[:300]}", location))
 
     return reduce(step, path.split("."), owner)
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """An annotation may name something that is imported for type checkers alone."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
 
 
 def _import_file(path: Path) -> ModuleType:

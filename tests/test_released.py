@@ -1,4 +1,4 @@
-"""What each release stored still opens, whole. The files in `released/` were made by that release; never remake them."""
+"""What each release stored still opens, whole. That release made its files in `released/`; never remake them."""
 
 import json
 import runpy

@@ -18,7 +18,7 @@ from exportpipe._upstream.patching import expect, replaced
 from exportpipe._upstream.shape_env import PATH_KEY, AuditedShapeEnv, every_guard_visible
 from exportpipe.locations import as_stack_trace, current_location
 
-Shape = Sequence[int | torch.SymInt]
+type Shape = Sequence[int | torch.SymInt]
 
 expect(
     _trace, make_fake_inputs="...", produce_guards_and_solve_constraints="...", register_buffer_assignment_hook="..."

@@ -14,7 +14,7 @@ from exportpipe._upstream.exporting import env_of
 from exportpipe._upstream.names import ASSERTIONS, pytree
 from exportpipe._upstream.patching import expect
 
-Table = Mapping[Any, Callable[..., Any]]
+type Table = Mapping[Any, Callable[..., Any]]
 
 expect(GraphModule, _set_replace_hook="self, f")
 

@@ -4,8 +4,6 @@ Torch's own answers from the example and then narrows the symbol's range, or rep
 guard ends up inside the artifact. This one leaves ranges as declared, and the Ledger sees every guard.
 """
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -145,6 +143,7 @@ class AuditedShapeEnv(ShapeEnv):
             verdict = self.verdict(term) if static is None else bool(static)
         return verdict
 
+    @previous_pair.with_cache_of(ShapeEnv._maybe_evaluate_static)
     def _maybe_evaluate_static(self, expr: Any, **options: Any) -> Any:  # type: ignore[override]
         if expr.is_Relational and self.is_declared(expr) and self.expr_of(expr) and not options.get("compute_hint"):
             if (verdict := self.verdict(expr)) is not None:
@@ -152,8 +151,6 @@ class AuditedShapeEnv(ShapeEnv):
             if not any(options.values()):
                 return None
         return super()._maybe_evaluate_static(expr, **options)
-
-    _maybe_evaluate_static.cache_clear = ShapeEnv._maybe_evaluate_static.cache_clear  # type: ignore[attr-defined]
 
     def evaluate_sym_node(self, sym_node: Any, *args: Any, **options: Any) -> Any:
         try:

@@ -1,12 +1,22 @@
 """Imports the libraries in a process that will fork, leaving out slow imports that we do not use."""
 
 import importlib
+import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
+
+
+def fork_unless_told_otherwise() -> None:
+    """For the model's own pools and data loaders: a fresh interpreter could not import its file by name.
+
+    After `set_start_method`, the model's own call of it would raise.
+    """
+    choice: Any = multiprocessing.context._default_context
+    choice._default_context = multiprocessing.get_context("fork")
 
 
 def import_torch() -> None:

@@ -15,7 +15,7 @@ from torch_tensorrt.dynamo import partitioning
 from exportpipe._upstream.patching import expect, replaced
 
 # The least, the typical and the greatest shape of an input.
-Shapes = tuple[list[int], list[int], list[int]]
+type Shapes = tuple[list[int], list[int], list[int]]
 _KEYS = ("min_shape", "opt_shape", "max_shape")
 
 expect(partitioning, construct_submodule_inputs="module, ...")

@@ -1,7 +1,5 @@
 """What a backend must do. Imports no torch."""
 
-from __future__ import annotations
-
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
 
     from exportpipe.rewrites.applying import Rewriter, Table
 
-Runner = Callable[[Sequence["torch.Tensor"]], Sequence["torch.Tensor"]]
+type Runner = Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
 
 
 @dataclass

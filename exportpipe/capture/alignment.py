@@ -17,7 +17,7 @@ from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import apply, const
 
 # One node of each route. The last route is the general one, whose size formulas the joined program uses.
-Group = tuple[Node, ...]
+type Group = tuple[Node, ...]
 
 
 @dataclass

@@ -38,10 +38,10 @@ class Computation:
         specs = program.graph_signature.input_specs
         self.steps = list(self._steps(program.graph_module, [self._source(i, s.target) for i, s in enumerate(specs)]))
 
-    def difference(self, other: "Computation") -> Step | None:
+    def difference(self, other: Computation) -> Step | None:
         """The first step that differs from the other's anywhere in the region."""
         for ours, theirs in zip(self.steps, other.steps, strict=False):
-            if len(ours.parts) != len(theirs.parts) or not all(map(self._same, ours.parts, theirs.parts)):
+            if len(ours.parts) != len(theirs.parts) or not all(map(self._same, ours.parts, theirs.parts, strict=True)):
                 return ours if ours.location else theirs
         return None if len(self.steps) == len(other.steps) else self.steps[-1]
 

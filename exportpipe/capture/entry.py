@@ -11,7 +11,7 @@ import torch
 from exportpipe._upstream.names import pytree
 from exportpipe.config.spec import ConstInput, DictInput, Input, InputPath, IntInput, ListInput, Method, leaves
 from exportpipe.problems import Problem, ProblemError, near_miss
-from exportpipe.user_code import member, resolve
+from exportpipe.user_code import member, parameters_of, resolve
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
@@ -23,7 +23,7 @@ class Entry:
         self.model, self.method = model, method
         function = self._function()
         target = function.forward if isinstance(function, torch.nn.Module) else function
-        self.parameters = dict(inspect.signature(target).parameters)
+        self.parameters = parameters_of(target)
         self._check_names()
         declared = [name for name in self.parameters if name in method.inputs]
         self.inputs = {name: method.inputs[name] for name in (*declared, *method.inputs)}

@@ -65,7 +65,7 @@ class _Joiner:
         return results[:count]
 
     def _sources(self, flat: Sequence[torch.Tensor], members: dict[str, torch.Tensor]) -> Values:
-        values = Values()
+        values: Values = {}
         for route in self.routes:
             inputs = iter(flat)
             for node, spec in route.sources.items():

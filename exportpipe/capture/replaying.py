@@ -25,9 +25,9 @@ from exportpipe.shapes.expr import Expr
 from exportpipe.shapes.ledger import Path
 
 # By the routes' keys. Negative keys hold predicates, which every branch is given.
-Values = dict[int, Any]
-Side = Callable[[Values], list[torch.Tensor]]
-Wanted = Iterable[tuple[Route, Iterable[Node]]]
+type Values = dict[int, Any]
+type Side = Callable[[Values], list[torch.Tensor]]
+type Wanted = Iterable[tuple[Route, Iterable[Node]]]
 
 
 class Replayer:
@@ -86,7 +86,7 @@ class Replayer:
             return run
 
         assumptions = ((condition,), (condition.negated(),)) if condition else ((), ())
-        if_true, if_false = map(branch, sides, assumptions)
+        if_true, if_false = map(branch, sides, assumptions, strict=True)
         merged = list(cond_op(predicate, if_true, if_false, tuple(operands)))
         for result, taken, other in zip(merged, *shapes, strict=True):
             for sizes in zip(result.shape, taken, other, strict=True):

@@ -201,7 +201,8 @@ def _writes_noted(model: torch.nn.Module, writes: list[str]) -> Iterator[None]:
     yield
     for (name, table, key), (buffer, count) in zip(slots, before, strict=True):
         if table[key] is not buffer:
-            if table[key].ndim != buffer.ndim or any(map(bool, map(SYMBOLIC["!="], table[key].shape, buffer.shape))):
+            differences = map(SYMBOLIC["!="], table[key].shape, buffer.shape, strict=True)
+            if table[key].ndim != buffer.ndim or any(differences):
                 raise ProblemError(
                     Problem("state", f"the buffer `{name}` changes its shape; state must keep its shape")
                 )

@@ -24,12 +24,13 @@ def parser(on_argument: Callable[[argparse.Action], None] = lambda _: None) -> a
         description="Turn one YAML file into PyTorch artifacts that are checked over their whole declared range.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        suggest_on_error=True,
     )
     root.add_argument("--version", action="version", version=f"exportpipe {VERSION}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, takes_configs: bool = False) -> Callable[..., None]:
-        sub = commands.add_parser(name, help=purpose, description=purpose)
+        sub = commands.add_parser(name, help=purpose, description=purpose, suggest_on_error=True)
 
         def add(*flags: str, **settings: Any) -> None:
             on_argument(sub.add_argument(*flags, **settings))

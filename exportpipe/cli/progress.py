@@ -16,7 +16,7 @@ class Display:
         self.live: Any = None
         self.tasks: dict[str, Any] = {}
 
-    def __enter__(self) -> "Display":
+    def __enter__(self) -> Display:
         return self
 
     def __exit__(self, *_: object) -> None:

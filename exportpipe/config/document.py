@@ -14,7 +14,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
 MAX_VALUES = 50_000
 
-Key = tuple[str | int, ...]
+type Key = tuple[str | int, ...]
 
 _WORDS: dict[str, Any] = {"": None, "~": None, "null": None, "true": True, "yes": True, "on": True}
 _WORDS |= {"false": False, "no": False, "off": False, ".inf": float("inf"), "-.inf": -float("inf")}

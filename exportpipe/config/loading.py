@@ -18,7 +18,7 @@ from exportpipe.plugins import installed
 from exportpipe.problems import ConfigError, Issue, near_miss, shown
 from exportpipe.shapes.domain import Domain
 
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+type Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def load_specs(paths: Paths, overrides: Sequence[str] = ()) -> list[Spec]:

@@ -1,7 +1,5 @@
 """A checked config, as frozen data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import Any
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Expr, Sizes
 
-InputPath = tuple[str | int, ...]
+type InputPath = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -51,14 +49,14 @@ class DictInput:
     type: Reference | None = None
 
 
-Leaf = TensorInput | IntInput
-Input = Leaf | ConstInput | ListInput | DictInput
+type Leaf = TensorInput | IntInput
+type Input = Leaf | ConstInput | ListInput | DictInput
 
 
 def leaves(inputs: Mapping[Any, Input], path: InputPath = ()) -> Iterator[tuple[InputPath, Leaf]]:
     """The inputs that an artifact takes, depth first."""
     for name, declared in inputs.items():
-        if isinstance(declared, Leaf):
+        if isinstance(declared, TensorInput | IntInput):
             yield (*path, name), declared
         elif isinstance(declared, DictInput):
             yield from leaves(declared.fields, (*path, name))

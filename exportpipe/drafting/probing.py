@@ -17,7 +17,7 @@ from exportpipe.user_code import blamed
 # We look for an upper limit until a call takes this long or an input is this large.
 _MOST_SECONDS, _MOST_ELEMENTS = 0.5, 1 << 22
 _HEADROOM = 4
-Axis = tuple[str, int]
+type Axis = tuple[str, int]
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """The model under study, and its inputs as the examples describe them."""
 
-import inspect
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -12,9 +11,9 @@ from exportpipe._upstream.names import pytree
 from exportpipe.capture.model import build_model, read_tensors
 from exportpipe.drafting.draft import Request
 from exportpipe.problems import Problem, ProblemError, near_miss
-from exportpipe.user_code import blamed, member
+from exportpipe.user_code import blamed, member, parameters_of
 
-Shapes = dict[str, list[int]]
+type Shapes = dict[str, list[int]]
 
 
 @dataclass
@@ -34,7 +33,7 @@ class Subject:
         self.model = build_model(request.model)
         self.function = member(self.model, request.method, "--method")
         target = self.function.forward if isinstance(self.function, torch.nn.Module) else self.function
-        self.parameters = inspect.signature(target).parameters
+        self.parameters = parameters_of(target)
         self.arguments = self._read(request)
         self.seconds, self.ranks = 0.0, list[int]()
 

@@ -28,7 +28,7 @@ _MOST_LOWERINGS = 8
 _MOST_MOVES = 3
 
 # For each method that is not lowered at its example: a region and a point.
-Elsewhere = dict[str, tuple[Domain, Sizes]]
+type Elsewhere = dict[str, tuple[Domain, Sizes]]
 
 
 def artifact_names(target: Target, methods: Sequence[str]) -> dict[str, str]:
@@ -42,7 +42,8 @@ def build(workshop: Workshop, target: Target, folder: Path) -> Build:
     contract = contract_for(spec, target, captured)
     if not backend_class(target.type).shares_state:
         _require_unshared_state(contract)
-    lowered, moved = _lower(workshop, target, folder, {}), Elsewhere()
+    moved: Elsewhere = {}
+    lowered = _lower(workshop, target, folder, {})
     for _ in range(_MOST_MOVES):
         if not (points := _where_no_size_is_one(spec.methods, lowered)):
             break

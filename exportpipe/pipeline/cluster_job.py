@@ -23,7 +23,7 @@ from exportpipe.pipeline.slots import Slots
 from exportpipe.report.model import Report, TargetReport
 
 # A node's cache key for a result, and all else that the result depends on.
-Grounds = tuple[str, Observed]
+type Grounds = tuple[str, Observed]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Outcome(NamedTuple):
     grounds: Grounds | None
 
 
-Reply = dict[str, Outcome]
+type Reply = dict[str, Outcome]
 
 
 def run_job(job: Job, content_of: Callable[[Path], bytes], cores: int) -> Reply:

@@ -20,7 +20,7 @@ from exportpipe.report.writing import write_reports
 from exportpipe.runtime.contract import domain_as_data
 
 # Told the config, the target and what it is now doing.
-Progress = Callable[[str, str, str], None]
+type Progress = Callable[[str, str, str], None]
 
 
 def chosen_targets(spec: Spec, options: Options) -> list[Target]:

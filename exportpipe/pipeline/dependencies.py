@@ -10,7 +10,7 @@ from pathlib import Path
 from exportpipe.files import write_atomically
 
 # (kind, subject) to what was seen of it. The kinds are file, folder, exists and env.
-Observed = dict[tuple[str, str], str]
+type Observed = dict[tuple[str, str], str]
 
 _HASH_ALWAYS_BELOW = 1 << 22
 _SETTLED_NS = 2_000_000_000

@@ -18,8 +18,9 @@ def main(channel: int, lifeline: int, scratch: str) -> NoReturn:
     _die_with_the_parent(channel, lifeline, scratch)
     # Collecting garbage is a fifth of the time spent on imports and tracing, and workers are short-lived.
     gc.disable()
-    from exportpipe._upstream.startup import import_torch
+    from exportpipe._upstream.startup import fork_unless_told_otherwise, import_torch
 
+    fork_unless_told_otherwise()
     import_torch()
     from exportpipe._upstream.versions import unsupported
 

@@ -65,7 +65,7 @@ class RoundTrip:
     notes: list[str] = field(default_factory=list)
     _worker: Worker | None = None
 
-    def __enter__(self) -> "RoundTrip":
+    def __enter__(self) -> RoundTrip:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,7 +1,5 @@
 """The parent's handles on worker processes."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import signal

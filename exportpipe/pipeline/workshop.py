@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from exportpipe.config.spec import Spec, Target
 from exportpipe.findings import Captured
@@ -27,7 +27,6 @@ from exportpipe.problems import ProblemError
 from exportpipe.shapes.expr import Sizes
 from exportpipe.validate.samples import Episode, References, Sample
 
-Value = TypeVar("Value")
 # Lowering holds the weights about this many times over: transformed, serialised and being written.
 _COPIES_WHILE_LOWERING = 4
 
@@ -60,7 +59,7 @@ class Workshop:
     def slot(self) -> AbstractContextManager[None]:
         return self.slots.one(_COPIES_WHILE_LOWERING * self.weight_bytes)
 
-    def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+    def once[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
         """The first target to ask does the work; the others get its result, or its problem."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._results:

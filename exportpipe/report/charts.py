@@ -17,7 +17,7 @@ _MOST_DIMS_DRAWN = 6
 _COLUMNS = 120
 _SMALLEST_SHARE = 1e-6
 
-Series = tuple[str, str, list[Any], dict[str, Any]]
+type Series = tuple[str, str, list[Any], dict[str, Any]]
 
 
 class Drawing(NamedTuple):

@@ -1,7 +1,5 @@
 """What a run found. `schemas/report.schema.json` describes each field."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields

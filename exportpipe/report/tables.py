@@ -9,7 +9,7 @@ from exportpipe.problems import in_bytes
 from exportpipe.report.model import Report, TargetReport
 from exportpipe.shapes.expr import describe
 
-Row = tuple[Any, ...]
+type Row = tuple[Any, ...]
 
 
 class Table(NamedTuple):

@@ -20,7 +20,7 @@ from exportpipe.problems import Problem, ProblemError, near_miss
 from exportpipe.rewrites.rewrite import Rewrite
 from exportpipe.user_code import blamed, resolve
 
-Table = dict[Any, Callable[..., Any]]
+type Table = dict[Any, Callable[..., Any]]
 
 
 def built_in_rewrites() -> list[Rewrite]:
@@ -36,7 +36,7 @@ def _modules_of(name: str) -> list[ModuleType]:
     return [module, *(importlib.import_module(each.name) for each in inner)]
 
 
-def rewriter_for(spec: Spec) -> "Rewriter":
+def rewriter_for(spec: Spec) -> Rewriter:
     sources = [(resolve(reference), reference.location) for reference in spec.rewrites]
     for name, entry in installed("rewrites").items():
         with blamed("model-load", f"the rewrite plug-in `{name}` does not load"):

@@ -110,6 +110,6 @@ def _power(axes: int, average: Rewrite) -> Rewrite:
 
 
 avg_1d, avg_2d, avg_3d = map(_average, (1, 2, 3))
-lp_1d, lp_2d, lp_3d = map(_power, (1, 2, 3), (avg_1d, avg_2d, avg_3d))
+lp_1d, lp_2d, lp_3d = map(_power, (1, 2, 3), (avg_1d, avg_2d, avg_3d), strict=True)
 max_1d, max_2d, max_3d = map(_maximum, (1, 2, 3))
 indexed_1d, indexed_2d, indexed_3d = (_maximum(axes, with_indices=True) for axes in (1, 2, 3))

@@ -153,7 +153,10 @@ class PythonNumbers:
                 return value
             if type(value) is BuiltinMethodType and type(value.__self__) is torch.Size and value.__name__ == "numel":
                 return partial(call, torch.Size.numel, torch.Size.numel, value.__self__)
-            return (lambda each, *items: map(stand_in(each), *items)) if value is map else by_key(value)
+            return mapped if value is map else by_key(value)
+
+        def mapped(function: Any, *items: Any, strict: bool = False) -> Any:
+            return map(stand_in(function), *items, strict=strict)
 
         def container(value: Any) -> Any:
             return by_key(value) if self.enabled and not torch.compiler.is_dynamo_compiling() else value

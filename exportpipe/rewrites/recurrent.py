@@ -11,8 +11,8 @@ from exportpipe._upstream.names import aten, scan_op
 from exportpipe.rewrites.rewrite import Rewrite, rewrite
 from exportpipe.rewrites.sizes import varies
 
-Tensors = Sequence[torch.Tensor]
-Cell = Callable[[torch.Tensor, torch.Tensor, Tensors], list[torch.Tensor]]
+type Tensors = Sequence[torch.Tensor]
+type Cell = Callable[[torch.Tensor, torch.Tensor, Tensors], list[torch.Tensor]]
 
 
 def _lstm(from_input: torch.Tensor, from_state: torch.Tensor, state: Tensors) -> list[torch.Tensor]:

@@ -15,7 +15,7 @@ from exportpipe._upstream.programs import all_nodes
 from exportpipe.rewrites.graph_edits import insert, value
 from exportpipe.rewrites.sizes import always
 
-Call = Callable[..., Node]
+type Call = Callable[..., Node]
 
 
 def _modulo(call: Call, a: Any, b: Any) -> Node | None:
@@ -61,7 +61,7 @@ def _nearest(call: Call, number: Any, digits: int | None = None) -> Node | None:
     return call(torch.sym_ite, is_up, call(operator.add, below, 1), below)
 
 
-Replacements = dict[Any, Callable[..., Node | None]]
+type Replacements = dict[Any, Callable[..., Node | None]]
 FOR_PT2: Replacements = {math.ceil: partial(_rounded, 1), math.floor: partial(_rounded, -1), round: _nearest}
 FOR_EXECUTORCH: Replacements = {
     operator.mod: _modulo,

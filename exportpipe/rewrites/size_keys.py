@@ -17,7 +17,7 @@ _BY_KEY = {"get", "pop", "setdefault", "add", "discard", "remove"}
 _NEW = object()
 
 # Containers, each with a key that was put in during this trace.
-_Added = list[tuple[Any, Any]]
+type _Added = list[tuple[Any, Any]]
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class Curve(NamedTuple):
     size: Any
     function: Callable[[Any], Any]
 
-    def then(self, outer: Callable[[Any], Any]) -> "Curve":
+    def then(self, outer: Callable[[Any], Any]) -> Curve:
         return Curve(self.size, lambda size: outer(self.function(size)))
 
 

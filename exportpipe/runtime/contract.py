@@ -1,7 +1,5 @@
 """What an artifact promises, as it is embedded. Imports no torch."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field

@@ -3,14 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Expr, Sizes
 from exportpipe.shapes.sampling import example
 from exportpipe.shapes.search import UndecidedError
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -23,7 +20,7 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class Cell(Generic[Result]):
+class Cell[Result]:
     """One attempt, the region where it holds, and the guard whose failure led here."""
 
     region: Domain
@@ -42,13 +39,13 @@ class Gap:
 
 
 @dataclass
-class Cover(Generic[Result]):
+class Cover[Result]:
     cells: list[Cell[Result]] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     guards: list[Guard] = field(default_factory=list)
 
 
-def cover(
+def cover[Result](
     domain: Domain,
     start: Sizes,
     attempt: Callable[[Domain, Sizes, Guard | None], tuple[Result, Sequence[Guard]]],

@@ -1,7 +1,5 @@
 """The set of legal sizes: bounded dims and the relations between them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping

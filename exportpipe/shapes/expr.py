@@ -1,7 +1,5 @@
 """Expressions over named sizes, as plain data that can cross a process boundary."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
-Sizes = dict[str, int]
-Operators = Mapping[str, Callable[..., Any]]
+type Sizes = dict[str, int]
+type Operators = Mapping[str, Callable[..., Any]]
 
 OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _PRECEDENCE = {"or": 1, "and": 2, "not": 3, **dict.fromkeys(OPPOSITE, 4), "+": 5, "-": 5}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from exportpipe.shapes.expr import SCALAR, Expr, Operators
 
-Interval = tuple[float, float]
+type Interval = tuple[float, float]
 _ANYTHING = (-math.inf, math.inf)
 
 

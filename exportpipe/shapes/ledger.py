@@ -1,7 +1,5 @@
 """Answers a tracer's questions about sizes from the declared domain, and records what the answers assumed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +10,7 @@ from exportpipe.shapes.expr import OPPOSITE, Expr, Sizes, all_of, apply
 from exportpipe.shapes.sampling import example
 from exportpipe.shapes.search import UndecidedError
 
-Path = tuple[Expr, ...]
+type Path = tuple[Expr, ...]
 
 
 @dataclass(frozen=True)

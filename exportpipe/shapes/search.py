@@ -8,7 +8,7 @@ from typing import Any
 from exportpipe.shapes.expr import Expr, Sizes
 from exportpipe.shapes.intervals import bounds
 
-Box = tuple[tuple[str, range], ...]
+type Box = tuple[tuple[str, range], ...]
 
 _GRID_POINTS = 1 << 16
 # A box costs about as much to bound as this many points cost to evaluate.

@@ -18,7 +18,7 @@ from exportpipe.validate.samples import Fault, Outcome, Probe, References, Toler
 from exportpipe.validate.store import read_calls
 from exportpipe.validate.values import generate
 
-Runners = Mapping[str, Callable[[Sequence[torch.Tensor]], Sequence[Any]]]
+type Runners = Mapping[str, Callable[[Sequence[torch.Tensor]], Sequence[Any]]]
 _MOST_ERRORS = 10
 
 

@@ -1,7 +1,6 @@
 """Makes a sample's flat inputs: generated, from the user's `samples` function, or from real `data`."""
 
 import glob
-import inspect
 import os
 import random
 import zlib
@@ -21,7 +20,7 @@ from exportpipe.config.spec import Reference, flat_name
 from exportpipe.runtime.arguments import as_flat_tensor
 from exportpipe.runtime.contract import ContractError, MethodContract
 from exportpipe.shapes.expr import Sizes, describe
-from exportpipe.user_code import blamed, resolve
+from exportpipe.user_code import blamed, parameters_of, resolve
 from exportpipe.validate.samples import Sample
 from exportpipe.validate.values import generate
 
@@ -103,7 +102,7 @@ def _call_with_sizes(function: Any, sample: Sample, seed: int) -> Any:
     """It takes the dims as keywords or as one dict, and `values` if it wants to know which variant is asked for."""
     random.seed(seed)
     numpy.random.seed(seed)
-    parameters = inspect.signature(function).parameters
+    parameters = parameters_of(function)
     extra = {"values": sample.values} if "values" in parameters and "values" not in sample.dims else {}
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return function(**sample.dims, **extra)

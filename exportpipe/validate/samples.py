@@ -22,7 +22,7 @@ class Sample:
 
 
 # Calls in order, from the initial state. A model with no state has one call per episode.
-Episode = tuple[Sample, ...]
+type Episode = tuple[Sample, ...]
 
 
 class SampleError(ProblemError):

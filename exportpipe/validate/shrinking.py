@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Sizes, apply, name
 from exportpipe.shapes.sampling import nearest
 from exportpipe.validate.samples import Episode
 
-Failure = TypeVar("Failure")
 _MOST_TRIALS = 48
 
 
-def shrink(
+def shrink[Failure](
     episode: Episode, failure: Failure, domain: Domain, attempt: Callable[[Episode], Failure | None]
 ) -> tuple[Episode, Failure]:
     """Bisects each dim of the last call in turn. `attempt` returns the failure, or None for a pass."""

@@ -18,7 +18,7 @@ class Shapes(NamedTuple):
     opt: list[int]
     max: list[int]
 
-    def covering(self, sizes: list[Expr | None], domain: Domain) -> "Shapes":
+    def covering(self, sizes: list[Expr | None], domain: Domain) -> Shapes:
         """Widened to hold these sizes at every legal point. An axis whose size is None stays as it is."""
         low, high = list(self.min), list(self.max)
         for axis, size in enumerate(sizes):
