@@ -1,6 +1,7 @@
 """Capture and lowering without workers, for tests that reach into them."""
 
 from contextlib import nullcontext
+from functools import cache
 
 from exportpipe.backends.base import Lowering, backend_class
 from exportpipe.capture.audit import capture
@@ -30,7 +31,8 @@ def lowered(project, model):
     )
     findings = lower_audited(backend, job, {"forward": spec.domain}, {})
     findings.repairs += result.summary.repairs
-    return findings, lambda *inputs: backend.open(paths, None)["forward"](inputs)
+    opened = cache(lambda: backend.open(paths, None))
+    return findings, lambda *inputs: opened()["forward"](inputs)
 
 
 def switch_off(monkeypatch, patch):

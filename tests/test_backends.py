@@ -37,6 +37,15 @@ def test_one_config_builds_every_backend_that_this_machine_can(project):
     assert bundle.verify_result_with_bundled_expected_output("forward", 1)
 
 
+def test_core_ml_says_which_extra_it_needs_and_verify_needs_none(project):
+    project.configure(backends={"phone": {"type": "executorch", "delegate": "coreml"}})
+    project.write("site/sitecustomize.py", "import sys\nsys.modules['coremltools'] = None")
+    without = {"PYTHONPATH": str(project.folder / "site")}
+    assert 'pip install ".[coreml]"' in project.cli("run", "net.yaml", env=without).stdout
+    assert project.run().status == "unverified"
+    assert "[cannot-run-here]" in project.cli("verify", "net.yaml", env=without).stdout
+
+
 def test_onnx_carries_the_configs_names_and_opset_and_shows_state(project):
     project.forward(
         "self.sum += x.sum(0)\nreturn {'y': x * self.sum, 'z': y}", "x, y", "self.register_buffer('sum', torch.ones(3))"

@@ -95,12 +95,12 @@ def test_a_file_that_only_native_code_reads_invalidates(project, read):
 
 
 def test_a_torchscript_file_with_a_computed_name_invalidates(project):
-    project.forward(
-        "return x * self.read", members="self.read = torch.jit.load(__file__[:-8] + 'PART.PT'.lower()).bias.item()"
-    )
+    """By the names that both supported releases of torch have."""
+    loaded = "torch.jit._serialization.load(__file__[:-8] + 'PART.PT'.lower())"
+    project.forward("return x * self.read", members=f"self.read = {loaded}.bias.item()")
     for count in (1, 2):
         torch.nn.init.constant_((part := torch.nn.Linear(1, 1)).bias, count)
-        torch.jit.script(part).save(project.folder / "part.pt")
+        torch.jit._script.script(part).save(project.folder / "part.pt")
         assert [run(project), run(project)] == [(False, count), (True, count)]
 
 

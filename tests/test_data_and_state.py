@@ -108,6 +108,13 @@ def test_methods_share_their_weights_and_state_where_the_backend_can(project):
     torch.testing.assert_close(artifact.read(x=x)["output"], bias * (2 + bias))
 
 
+@pytest.mark.parametrize("use", ["F.linear(x, self.total)", "x @ self.total", "F.linear(x, self.total * 2)"])
+def test_xnnpack_takes_no_state_for_a_weight(project, use):
+    members = "self.register_buffer('total', torch.eye(3))"
+    project.forward(f"y = {use}\nself.total += x.mean(0)\nreturn y", members=members)
+    project.configure(backends=["executorch"]).passes()
+
+
 def test_state_starts_at_the_models_value_and_carries_over(project):
     project.forward("self.calls += 1\nreturn x * self.calls", members="self.register_buffer('calls', torch.tensor(10))")
     report = project.configure(backends=FOUR_TARGETS).passes()

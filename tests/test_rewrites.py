@@ -364,15 +364,13 @@ def test_size_arithmetic(offset, divisor, target):
     )
 
 
-@lowering
-@given(
-    st.sampled_from(
-        [
-            lambda x: torch.sub(x, x.tanh(), alpha=0.5).clone(),
-            lambda x: x.relu().clone(),
-            lambda x: F.max_pool2d(x[None], 1),
-        ]
-    )
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.max_pool2d(x[None], 1),
+        lambda x: (y := F.max_pool2d(x.view(-1, 1, 2, 2).expand(-1, 3, 2, 2), 1)) @ y,
+    ],
+    ids=["pool", "square"],
 )
 def test_delegate_limits(function):
     lowers_the_same("delegate_limits", lambda m, x: function(x), XNNPACK)

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -11,6 +12,8 @@ from conftest import PORTABLE
 from inprocess import captured, lowered, switch_off
 from torch import nn
 
+from exportpipe._upstream import previous_pair
+from exportpipe._upstream.names import pytree
 from exportpipe.problems import ProblemError
 
 XNNPACK = {"type": "executorch"}
@@ -43,7 +46,7 @@ class Busy(nn.Module):
 
 def is_right(project, model, x):
     try:
-        torch.testing.assert_close(lowered(project, model)[1](x)[0], model(x))
+        torch.testing.assert_close(lowered(project, model)[1](x), pytree.tree_leaves(model(x)))
     except ProblemError, RuntimeError, AssertionError:
         return False
     return True
@@ -79,8 +82,8 @@ def two_branches(_, x):
         (
             "exportpipe.backends.executorch.xnnpack.axis_ops_get_the_usual_layout",
             XNNPACK,
-            Net(lambda m, x: m(x).softmax(-1), nn.Conv2d(3, 4, 1)),
-            [1, 3, "n", 5],
+            Net(lambda m, x: m(x) @ m(x.tanh()), nn.Conv2d(3, 3, 1)),
+            ["n", 3, 3, 3],
         ),
     ],
     ids=lambda value: value.rpartition(".")[2] if isinstance(value, str) else "",
@@ -93,15 +96,38 @@ def test_upstream_fails_without_the_patch(project, monkeypatch, patch, target, m
     assert not is_right(project, model, x)
 
 
+def causal_past_three(_, x):
+    return F.scaled_dot_product_attention(x, x, x, is_causal=x.shape[1] > 3)
+
+
+@pytest.mark.parametrize(
+    ("remedy", "without", "model", "shape"),
+    [
+        ("AXIS_OPS", (), Net(lambda m, x: m(x).softmax(-1), nn.Conv2d(3, 4, 1)), [1, 3, "n", 5]),
+        ("MISHANDLED_OPS", (), Net(lambda _, x: (x.relu(),) * 2), ["n", 3]),
+        ("causal_flag_may_be_symbolic", nullcontext, Net(causal_past_three), [1, "n", 3]),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_only_the_previous_pair_fails_without_its_remedy(project, monkeypatch, remedy, without, model, shape):
+    project.configure(inputs={"x": {"shape": shape}}, backends={"t": XNNPACK}, optimize=False)
+    x = torch.randn([4 if size == "n" else size for size in shape])
+    assert is_right(project, model, x)
+    monkeypatch.setattr(previous_pair, remedy, without)
+    assert is_right(project, model, x) != previous_pair.IS_INSTALLED
+
+
 def test_upstream_plans_far_too_much_for_an_inferred_size(project, monkeypatch):
+    """ExecuTorch 1.7 tries each size of a range, but only up to 1,024 of them."""
+
     def planned():
         model = Net(lambda _, x: x.reshape(-1, x.shape[0] // 8, 8).exp())
         return lowered(project, model)[0].built.planned_memory["forward"]
 
-    project.configure(dims={"n": {"min": 8, "max": 800, "multiple_of": 8}}, backends={"t": PORTABLE})
-    assert planned() == 2 * 800 * 3 * 4
+    project.configure(dims={"n": {"min": 8, "max": 8000, "multiple_of": 8}}, backends={"t": PORTABLE})
+    assert planned() == 2 * 8000 * 3 * 4
     switch_off(monkeypatch, "exportpipe._upstream.edge.memory_planned_for_the_domain")
-    assert planned() > 100 * 800 * 3 * 4
+    assert planned() > 100 * 8000 * 3 * 4
 
 
 def test_upstream_lets_the_formula_of_same_padding_grow_with_each_layer(project, monkeypatch):
@@ -132,13 +158,16 @@ def test_upstream_stores_a_tied_weight_twice(project, monkeypatch):
     assert size() > 1.9 * once
 
 
-@pytest.mark.parametrize("optimize", [True, False])
-def test_the_speed_patches_leave_the_bytes_the_same(project, monkeypatch, optimize):
+# One pass splits this into nine convolutions and a concatenation, which a later pass must split too.
+UPSAMPLING = Net(lambda m, x: m(x[:, :, :2]), nn.ConvTranspose2d(3, 3, 6, 3, groups=3))
+
+
+@pytest.mark.parametrize(("model", "optimize"), [(Busy(), True), (Busy(), False), (UPSAMPLING, True)])
+def test_the_speed_patches_leave_the_bytes_the_same(project, monkeypatch, model, optimize):
     def content():
         lowered(project, model)
         return (project.folder / "artifact.pte").read_bytes()
 
-    model = Busy()
     project.configure(inputs={"x": {"shape": [1, 3, "2 * n", 4]}}, backends=["executorch"], optimize=optimize)
     fast = content()
     switch_off(monkeypatch, f"{LOWERING}.faster_passes")

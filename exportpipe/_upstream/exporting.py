@@ -14,6 +14,7 @@ from torch.fx.proxy import TracerBase
 from torch.fx.traceback import preserve_node_meta
 from torch.utils._sympy.value_ranges import ValueRanges
 
+from exportpipe._upstream import previous_pair
 from exportpipe._upstream.patching import expect, replaced
 from exportpipe._upstream.shape_env import PATH_KEY, AuditedShapeEnv, every_guard_visible
 from exportpipe.locations import as_stack_trace, current_location
@@ -25,7 +26,6 @@ expect(
 )
 expect(_ModuleStackTracer, path_of_module="self, mod")
 expect(TracerBase, create_node="...")
-expect(torch.nn.functional, scaled_dot_product_attention="...")
 expect(torch.ops.aten.lstm.input, py_kernels="...", _dispatch_cache="...")
 
 
@@ -75,7 +75,7 @@ def _export(
         replaced(_trace, "register_buffer_assignment_hook", lambda *_: None),
         replaced(_ModuleStackTracer, "path_of_module", _path_of_module),
         _nodes_know_their_line(env),
-        _causal_flag_may_be_symbolic(),
+        previous_pair.causal_flag_may_be_symbolic(),
         torch.no_grad(),
     ):
         program = torch.export.export(module, tuple(examples), strict=False)
@@ -87,18 +87,6 @@ def _export(
 def _path_of_module(tracer: Any, module: torch.nn.Module) -> str:
     """The wrapper stands in for the model's root, which torch would look for in vain."""
     return tracer.proxy_paths.get(module) or tracer.submodule_paths.get(module, "_export_root")  # type: ignore[no-any-return]
-
-
-@contextmanager
-def _causal_flag_may_be_symbolic() -> Iterator[None]:
-    """`is_causal=length > 1 and ...` is a SymBool at length 1, which torch's argument parser refuses."""
-    original: Any = torch.nn.functional.scaled_dot_product_attention
-
-    def attend(*args: Any, **options: Any) -> Any:
-        return original(*args, **{k: bool(v) if isinstance(v, torch.SymBool) else v for k, v in options.items()})
-
-    with replaced(torch.nn.functional, "scaled_dot_product_attention", attend):
-        yield
 
 
 @contextmanager

@@ -35,6 +35,7 @@ __all__ = [
 assume = torch._check
 SYM_SQRT = torch._sym_sqrt  # type: ignore[attr-defined]
 PACK, UNPACK = torch._pack_padded_sequence, torch._pad_packed_sequence
+TORCHSCRIPT_LOADER = torch.jit._serialization.__file__
 ASSERT_SCALAR = torch.ops.aten._assert_scalar.default
 ASSERTIONS = {
     ASSERT_SCALAR,

@@ -1,7 +1,7 @@
 """Patches that make ExecuTorch's passes faster and leave the artifact's bytes the same.
 
 Nearly every pass rebuilds the graph, runs each op on fake tensors, generates Python for the result and verifies
-it. With XNNPACK, eighteen passes do so for each partition.
+it. With XNNPACK, some twenty passes do so for each partition.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,21 +24,26 @@ from exportpipe._upstream.patching import expect, replaced
 # A pass does nothing to a partition that has none of these ops. The names are fragments of the ops' names.
 _WORKS_ON = {
     "RewriteFp16SiluPass": ("silu",),
+    "DecomposeMishPass": ("mish",),
     "XNNPACKRemoveCloneOpsTransform": ("clone", "dim_order"),
     "DimOrderOpsRevertPass": ("dim_order",),
     "ConvertToUpsampleBilinear2d": ("index",),
     "ConvertToLinearPass": ("addmm", ".mm."),
+    "ConvertConv3dToLinearPass": ("convolution",),
     "PropagateCustomMetaPass": ("quantize",),
     "ConvertToSDPAPass": ("expand_copy",),
     "ConstPropPass": ("quantize",),
     "FuseBatchNormPass": ("batch_norm",),
     "DecomposeBatchNorm": ("batch_norm",),
+    "DecomposeDepthwiseConvTransposePass": ("convolution",),
+    "DecomposeConvTransposePass": ("convolution",),
     "FuseActivationPass": ("relu", "hardtanh"),
     "DecomposeConcatenate": (".cat.",),
     "RemoveGetItemPass": ("getitem",),
     "InsertPadQDQPass": ("constant_pad",),
     "Conv1dUnsqueezePass": ("convolution",),
     "PReLUReshapePass": ("prelu",),
+    "FusePadIntoConvPass": ("constant_pad",),
 }
 _LAYOUT_OPS = ("convolution", "pool", "upsample", "prelu", "batch_norm", "mean", "_to_copy", "max.dim", "amax")
 _WORKS_ON |= dict.fromkeys(("ChannelsLastTaggedReshapePass", "RemoveRedundantCopyPass"), _LAYOUT_OPS)
@@ -168,9 +173,13 @@ def no_idle_xnnpack_passes() -> Iterator[None]:
     original = xnnpack_passes.XNNPACKPassManager.transform
 
     def transform(manager: Any) -> Any:
-        ops = " ".join({getattr(node.target, "__name__", "") for node in manager.exported_program.graph.nodes})
-        manager.passes = [p for p in manager.passes if any(op in ops for op in _WORKS_ON.get(p.__name__, ("",)))]
-        return original(manager)
+        program = manager.exported_program
+        # One at a time, since a pass may add ops that a later one works on.
+        for each in manager.passes:
+            ops = " ".join({getattr(node.target, "__name__", "") for node in program.graph.nodes})
+            if any(op in ops for op in _WORKS_ON.get(each.__name__, ("",))):
+                program = original(type(manager)(program, [each]))
+        return program
 
     with replaced(xnnpack_passes.XNNPACKPassManager, "transform", transform):
         yield

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from types import CodeType, FrameType
 from typing import Any
 
+from exportpipe._upstream.names import TORCHSCRIPT_LOADER
 from exportpipe.locations import current_location, is_standard_library, is_user_file
 from exportpipe.pipeline.dependencies import Observed, observe
 
@@ -107,8 +108,8 @@ class Recorder:
 
 
 def _reads_for_the_user(file: str) -> bool:
-    """`torch.jit.load` looks whether the file exists, and then leaves it to native code."""
-    return is_user_file(file) or file.endswith("torch/jit/_serialization.py")
+    """TorchScript's loader looks whether the file exists, and then leaves it to native code."""
+    return is_user_file(file) or file == TORCHSCRIPT_LOADER
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import torch
 from torch.fx import Node
 
+from exportpipe._upstream import previous_pair
 from exportpipe._upstream.names import pytree
 from exportpipe.rewrites.sizes import always
 
@@ -15,7 +16,7 @@ def is_mishandled(node: Node) -> bool:
         return True
     if "pool2d" in op and getattr(values[0], "ndim", 4) != 4:
         return True
-    if op in ("add", "sub") and node.kwargs.get("alpha", 1) != 1:
+    # After a convolution, only one of the two uses would get the usual layout.
+    if op == "matmul" and len(node.all_input_nodes) == 1:
         return True
-    # A copy is dropped inside the delegate, which leaves a partition whose output is its input.
-    return op in ("clone", "_to_copy")
+    return op in previous_pair.MISHANDLED_OPS

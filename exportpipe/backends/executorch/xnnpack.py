@@ -23,7 +23,7 @@ class Xnnpack(Delegate):
         self.configs = self.partitioner.target_partitioner_configs
         if self.job.rewriter.allows("delegate_limits"):
             for config in self.configs.values():
-                config.check_constraints = self._within_limits(config.check_constraints)
+                config.check_constraints = self._within_limits(config)
 
     def quantized(self, program: ExportedProgram, method: str) -> ExportedProgram:
         if not (scheme := self.options.get("quantize")):
@@ -59,11 +59,20 @@ class Xnnpack(Delegate):
         with axis_ops_get_the_usual_layout():
             return manager.to_backend(self.partitioner)
 
-    def _within_limits(self, accepts: Any) -> Any:
+    def _within_limits(self, config: Any) -> Any:
+        accepts, state = config.check_constraints, self.job.contract.state
+
+        def freezes_state(node: Node, program: ExportedProgram) -> bool:
+            """The delegate stores as a constant each buffer that it takes with a node."""
+            buffers = program.graph_signature.inputs_to_buffers
+            return bool(state) and any(
+                buffers.get(taken.name) in state for taken in config.get_partition(node, program)
+            )
+
         def check(node: Node, program: ExportedProgram) -> bool:
             if not accepts(node, program):
                 return False
-            if mishandled := is_mishandled(node):
+            if mishandled := is_mishandled(node) or freezes_state(node, program):
                 self.job.note("delegate_limits", [node])
             return not mishandled
 
