@@ -1,4 +1,4 @@
-# Any Python with pip will do: it only fetches uv, which finds or downloads the one in .python-version.
+# Any Python with venv will do: it only fetches uv, which finds or downloads the one in .python-version.
 PYTHON ?= python3
 UV := $(or $(shell command -v uv),.uv/bin/uv)
 INSTALL := $(UV) pip install --quiet --compile-bytecode
@@ -20,11 +20,18 @@ install: .venv/installed
 	cd / && $(PYTHON) -m venv "$(CURDIR)/.uv"
 	.uv/bin/python -m pip install --quiet uv
 
+ENSURE_PYTHON = $(UV) python find --system >/dev/null 2>&1 || $(UV) python install --no-bin >/dev/null 2>&1 || { \
+	echo "exportpipe needs Python $$(cat .python-version), which is neither on PATH nor downloadable here; install it and run make again." >&2; \
+	exit 1; }
+
 .venv/pyvenv.cfg .venv-tensorrt/pyvenv.cfg: .python-version | $(UV)
-	@$(UV) python find --system >/dev/null 2>&1 || $(UV) python install --no-bin >/dev/null 2>&1 || { \
-		echo "exportpipe needs Python $$(cat $<), which is neither on PATH nor downloadable here; install it and run make again." >&2; \
-		exit 1; }
+	@$(ENSURE_PYTHON)
 	$(UV) venv --quiet --clear $(@D)
+
+# The user's own, for pip. It is never cleared.
+env: | $(UV)
+	@$(ENSURE_PYTHON)
+	$(UV) venv --quiet --seed $@
 
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	$(INSTALL) --python $(BIN)/python -c constraints.txt -e ".[dev]"

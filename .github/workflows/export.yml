@@ -13,14 +13,14 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: make install
       - name: Check the configs
         run: .venv/bin/exportpipe check configs --format github
-      - uses: actions/cache@v4
+      - uses: actions/cache@v6
         with:
           path: build/.cache
           key: exportpipe-${{ github.sha }}
@@ -29,7 +29,7 @@ jobs:
       - name: Summarise
         if: always()
         run: find build -mindepth 2 -maxdepth 2 -name report.md -exec cat {} + >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: artifacts-and-reports
