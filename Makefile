@@ -57,7 +57,8 @@ test-slow: install
 test-tensorrt: .venv-tensorrt/installed
 	$(TENSORRT_BIN)/exportpipe run configs/audio.yaml --out build/tensorrt-environment
 	$(TENSORRT_BIN)/pytest -n 2 -m "not slow and not gpu" tests/test_tensorrt*.py tests/test_upstream*.py \
-		tests/test_config.py tests/test_released.py
+		tests/test_config.py tests/test_released.py tests/test_rewrites.py::test_pool3d \
+		tests/test_rewrites.py::test_missing_kernels
 
 test-gpu: .venv-tensorrt/installed
 	$(INSTALL_TENSORRT)

@@ -20,6 +20,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import exportpipe
+from exportpipe._upstream import previous_pair
 from exportpipe.config.repairs import CATALOG
 from exportpipe.rewrites.applying import Rewriter, built_in_rewrites
 from exportpipe.rewrites.complex_numbers import Pair, _transform
@@ -224,7 +225,8 @@ def test_attention_and_masked_attention(name, backend, queries, keys, grouped, s
 @prop(shapes(3, 6), shapes(3, 3), small, st.integers(0, 1), st.booleans(), st.booleans())
 def test_pool3d(shape, kernel, stride, padding, ceil, flag):
     x = noise(*[2] * flag, 2, *shape, ties=True)
-    same("pool3d", lambda: F.avg_pool3d(x, kernel, stride, padding, ceil, flag), "executorch")
+    if previous_pair.IS_INSTALLED:
+        same("pool3d", lambda: F.avg_pool3d(x, kernel, stride, padding, ceil, flag), "executorch")
     same("pool3d", lambda: F.max_pool3d(x, kernel, stride, padding, 1, ceil, True), "executorch")
 
 
@@ -245,12 +247,16 @@ KERNEL_GAPS = [
     ("onnx", lambda x: (x.kthvalue(len(x), 0)[0], x.repeat_interleave(2, -1), x.abs() ** 0.3)),
     ("onnx", lambda x: [torch.cdist(x[..., None, :], x.flip(0)[..., None, :], p) for p in (1, 2)]),
     ("onnx", lambda x: [torch.searchsorted(x.sort()[0], x + d, right=r) for d in (0, 0.5) for r in (True, False)]),
-    ("executorch", lambda x: F.embedding_bag(x.long().view(len(x), -1) % 4, noise(4, 2), padding_idx=1)),
     ("aoti", lambda x: x.unbind(-1)),
     ("aoti", lambda x: (F.pad(x[:0], (1, 2), value=3), F.pad(x[None, ..., :0], (0, 1, 2, 0)))),
     ("onnx", lambda x: (x.signbit(), (x * 0).signbit(), x.long().signbit(), x.copysign(x.flip(0) * 0))),
-    ("executorch", lambda x: tuple(x.flatten()[:9].log().tile(2100)[:2100].sort(stable=True, descending=len(x) > 2))),
+    ("onnx", lambda x: tuple(x.flatten()[:9].log().tile(2100)[:2100].sort(stable=True, descending=len(x) > 2))),
+    ("onnx", lambda x: tuple(x.sort(dim=0, descending=True, stable=True))),
 ]
+if previous_pair.IS_INSTALLED:
+    KERNEL_GAPS += [
+        ("executorch", lambda x: F.embedding_bag(x.long().view(len(x), -1) % 4, noise(4, 2), padding_idx=1))
+    ]
 
 
 @prop(small.flatmap(lambda axes: shapes(axes, 5)), st.sampled_from(KERNEL_GAPS))

@@ -117,6 +117,23 @@ def test_only_the_previous_pair_fails_without_its_remedy(project, monkeypatch, r
     assert is_right(project, model, x) != previous_pair.IS_INSTALLED
 
 
+@pytest.mark.parametrize(
+    ("function", "kernel"),
+    [
+        (lambda _, x: x.round().sort(dim=0, descending=True, stable=True), "sort.values_stable"),
+        (lambda _, x: x.median(0), "sort.values_stable"),
+        (lambda _, x: x.argsort(0), "sort.values"),
+        (lambda _, x: F.avg_pool3d(x.view(-1, 1, 3, 1).expand(-1, 2, 3, 2), 2, 1, 1), "avg_pool3d.out"),
+        (lambda m, x: m(x.abs().long() % 4), "_embedding_bag.out"),
+    ],
+)
+def test_a_kernel_is_used_where_executorch_has_it(project, function, kernel):
+    model, x = Net(function, nn.EmbeddingBag(4, 2, padding_idx=1)), torch.randn(7, 3)
+    result, run = lowered(project.configure(backends={"t": PORTABLE}), model)
+    torch.testing.assert_close(run(x), pytree.tree_leaves(model(x)))
+    assert (f"aten::{kernel}" in result.built.details["kernels"]) != previous_pair.IS_INSTALLED
+
+
 def test_upstream_plans_far_too_much_for_an_inferred_size(project, monkeypatch):
     """ExecuTorch 1.7 tries each size of a range, but only up to 1,024 of them."""
 

@@ -22,6 +22,11 @@ MISHANDLED_OPS = ("clone", "_to_copy") if IS_INSTALLED else ()
 expect(torch.nn.functional, scaled_dot_product_attention="...")
 
 
+def lacks_kernel(op: Any) -> tuple[Any, ...]:
+    """What a rewrite replaces, where ExecuTorch 1.7 has a kernel of its own and needs no rewrite."""
+    return (op,) if IS_INSTALLED else ()
+
+
 def mark_as_size(env: Any, symbol: Any) -> None:
     """Torch 2.15 lists the symbols that are sizes; later ones tell them by name."""
     if IS_INSTALLED:

@@ -1,4 +1,4 @@
-"""ExecuTorch has no 3-D pooling kernel. A box window is a window over each plane, then one across planes."""
+"""ExecuTorch lacks 3-D pooling kernels. A box window is a window over each plane, then one across planes."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from exportpipe._upstream import previous_pair
 from exportpipe._upstream.names import aten
 from exportpipe.rewrites.rewrite import rewrite
 from exportpipe.rewrites.sizes import per_axis
@@ -35,7 +36,7 @@ def maximum(
     return _in_two_steps(x, pool, [kernel, stride or kernel, padding, dilation], [1, 1, 0, 1])
 
 
-@rewrite(aten("avg_pool3d"), backends=["executorch"])
+@rewrite(*previous_pair.lacks_kernel(aten("avg_pool3d")), backends=["executorch"])
 def average(
     x: torch.Tensor,
     kernel: Any,

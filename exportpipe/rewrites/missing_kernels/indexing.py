@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from exportpipe._upstream import previous_pair
 from exportpipe._upstream.names import assume, aten
 from exportpipe.rewrites.rewrite import rewrite
 from exportpipe.rewrites.sizes import per_axis, varies
@@ -61,7 +62,7 @@ def repeat_interleave(x: torch.Tensor, count: Any, dim: int | None = None, **_: 
     return x.unsqueeze(axis + 1).expand(*x.shape[: axis + 1], count, *x.shape[axis + 1 :]).flatten(axis, axis + 1)
 
 
-@rewrite(aten("embedding_bag.padding_idx"), backends=["executorch"])
+@rewrite(*previous_pair.lacks_kernel(aten("embedding_bag.padding_idx")), backends=["executorch"])
 def embedding_bag(
     table: torch.Tensor,
     indices: torch.Tensor,

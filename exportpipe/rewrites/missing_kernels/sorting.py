@@ -5,12 +5,17 @@ from typing import Any
 
 import torch
 
+from exportpipe._upstream import previous_pair
 from exportpipe._upstream.names import aten
 from exportpipe.rewrites.rewrite import rewrite
 from exportpipe.rewrites.sizes import extent
 
 # Up to this length, comparing all pairs is cheap enough, and orders ties as eager does.
 _PAIRWISE_LIMIT = 2048
+
+
+def _is_short(x: torch.Tensor, dim: int) -> bool:
+    return extent(x.shape[dim])[1] <= _PAIRWISE_LIMIT
 
 
 def stable_order(x: torch.Tensor, descending: bool = False) -> torch.Tensor:
@@ -23,19 +28,19 @@ def stable_order(x: torch.Tensor, descending: bool = False) -> torch.Tensor:
     return torch.zeros_like(rank).scatter(-1, rank, position.expand(x.shape))
 
 
-@rewrite(aten("sort"), backends=["executorch"])
+@rewrite(*previous_pair.lacks_kernel(aten("sort")), backends=["executorch"])
 def sort(x: torch.Tensor, dim: int = -1, descending: bool = False) -> Any:
     if x.ndim == 0:
         return NotImplemented
-    if extent(x.shape[dim])[1] > _PAIRWISE_LIMIT:
+    if not _is_short(x, dim):
         return tuple(x.topk(x.shape[dim], dim, largest=descending))
     order = stable_order(x.transpose(dim, -1), descending).transpose(dim, -1).contiguous()
     return x.gather(dim, order), order
 
 
-@rewrite(aten("sort.stable"), backends=["executorch", "onnx"])
+@rewrite(aten("sort.stable"), backends=["onnx"])
 def stable_sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descending: bool = False) -> Any:
-    if not stable or x.ndim == 0 or extent(x.shape[dim])[1] <= _PAIRWISE_LIMIT:
+    if not stable or x.ndim == 0 or _is_short(x, dim):
         return sort.function(x, dim, descending)
     # A second sort puts each run of equal values in the order of their places.
     length = x.shape[dim]
@@ -44,6 +49,11 @@ def stable_sort(x: torch.Tensor, *, stable: bool | None, dim: int = -1, descendi
     run = ((values != previous) & ((values == values) | (previous == previous))).long().cumsum(-1)
     places = places.gather(-1, (run * length + places).topk(length, largest=False)[1])
     return values.transpose(dim, -1).contiguous(), places.transpose(dim, -1).contiguous()
+
+
+stable_sort_on_executorch = rewrite(*previous_pair.lacks_kernel(aten("sort.stable")), backends=["executorch"])(
+    stable_sort.function
+)
 
 
 @rewrite(aten("median.dim"), backends=["executorch", "onnx"])
@@ -55,7 +65,7 @@ def median(x: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
 def kth_value(x: torch.Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
     if x.ndim == 0:
         return NotImplemented
-    parts = [part.narrow(dim, k - 1, 1) for part in sort.function(x, dim)]
+    parts = [part.narrow(dim, k - 1, 1) for part in x.sort(dim=dim, stable=_is_short(x, dim))]
     return tuple(part.clone() if keepdim else part.squeeze(dim).clone() for part in parts)
 
 
@@ -99,7 +109,7 @@ def unique_consecutive(x: torch.Tensor, inverse: bool = False, counts: bool = Fa
 
 @rewrite(aten("_unique2"), backends=["executorch"])
 def unique(x: torch.Tensor, ascending: bool = True, inverse: bool = False, counts: bool = False) -> Any:
-    ordered, order = sort.function(x.flatten())
+    ordered, order = x.flatten().sort()
     values, run, lengths = _runs(ordered)
     places = torch.zeros_like(run).scatter(0, order, run).reshape(x.shape)
     return values, places if inverse or counts else run.new_zeros(0), lengths if counts else run.new_zeros(0)
