@@ -50,8 +50,9 @@ lint: install
 test: install
 	$(PYTEST)
 
-test-slow: install
+test-slow: install .venv-tensorrt/installed
 	$(PYTEST) -m slow
+	$(TENSORRT_BIN)/pytest -n 2 -m slow tests/test_tensorrt_doubles.py
 
 # Also what differs in that environment: our patches on the older pair, and configs on omegaconf 2.3.
 test-tensorrt: .venv-tensorrt/installed

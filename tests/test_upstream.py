@@ -96,6 +96,11 @@ def test_upstream_fails_without_the_patch(project, monkeypatch, patch, target, m
     assert not is_right(project, model, x)
 
 
+def test_a_view_of_a_data_sized_result_asks_nothing_of_its_strides(project):
+    model = Net(lambda _, x: ((x > 0).nonzero() * 2.0).view(1, -1, 2).exp())
+    assert is_right(project.configure(backends={"t": PORTABLE}), model, torch.randn(4, 3))
+
+
 def causal_past_three(_, x):
     return F.scaled_dot_product_attention(x, x, x, is_causal=x.shape[1] > 3)
 

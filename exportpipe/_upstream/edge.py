@@ -10,9 +10,11 @@ from executorch.exir import EdgeCompileConfig, EdgeProgramManager, ExecutorchBac
 from executorch.exir.dialects._ops import ops
 from executorch.exir.inplace_aliasing import is_inplace_node
 from executorch.exir.passes import MemoryPlanningPass, replace_view_copy_with_view_pass
+from executorch.exir.passes.replace_view_copy_with_view_pass import ReplaceViewCopyWithViewPass as _ViewPass
 from executorch.exir.program import _program
 from executorch.exir.tracer import _default_decomposition_table
 from torch._export.passes.replace_view_ops_with_view_copy_ops_pass import get_view_copy_of_view_op
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.export import ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
@@ -34,6 +36,8 @@ expect(tensor.TensorSpec, from_tensor="tensor, const")
 expect(sym_util, bound_sympy="expr, ranges")
 expect(pass_base._ExportPassBase, _fx="self, kind, target, args, kwargs, meta")
 expect(replace_view_copy_with_view_pass, is_copy_to_view_safe="node, ...")
+expect(_ViewPass, __call__="self, graph_module")
+expect(FakeTensor, is_contiguous="...")
 
 
 def default_decompositions() -> dict[Any, Callable[..., Any]]:
@@ -81,9 +85,9 @@ def every_tensor_contiguous() -> Iterator[None]:
     """Kernels write contiguous results, whatever strides a fake tensor has.
 
     ExecuTorch sorts the fake strides into a dim order instead. It cannot for data-dependent sizes, and a kernel
-    refuses the order that `nonzero` gets.
+    refuses the order that `nonzero` gets. It also asks the fake strides whether a view may alias its source.
     """
-    original = tensor.TensorSpec.from_tensor
+    original, alias_views = tensor.TensorSpec.from_tensor, _ViewPass.__call__
 
     def from_tensor(fake: torch.Tensor, const: bool = False) -> Any:
         spec = original(fake, const)
@@ -91,7 +95,12 @@ def every_tensor_contiguous() -> Iterator[None]:
         spec.stride = tuple(math.prod(sizes[axis + 1 :]) for axis in range(fake.ndim))
         return spec
 
+    def alias_any_view(*args: Any) -> Any:
+        with replaced(FakeTensor, "is_contiguous", lambda _: True):
+            return alias_views(*args)
+
     with (
+        replaced(_ViewPass, "__call__", alias_any_view),
         replaced(tensor, "dim_order_from_stride", lambda stride, sizes=None: tuple(range(len(stride)))),
         replaced(tensor.TensorSpec, "from_tensor", staticmethod(from_tensor)),
     ):
