@@ -1,5 +1,6 @@
 """The entry point, and the one place where errors become exit codes."""
 
+import gc
 import io
 import os
 import signal
@@ -14,6 +15,8 @@ from exportpipe.problems import ConfigError
 
 
 def main() -> NoReturn:
+    # Imports make many objects and no garbage, and are most of a short command's time.
+    gc.set_threshold(200_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
