@@ -39,6 +39,11 @@ def test_its_artifact_gives_eagers_results_and_enforces_its_contract(release, na
         artifact(x=torch.zeros(2, 3), keep=torch.tensor(3))
 
 
+def test_loading_its_pte_prints_no_error(release, capfd):
+    exportpipe.load(release / "out/meter/executorch.pte")
+    assert "Tag" not in capfd.readouterr().err
+
+
 def test_its_output_folder_can_be_verified(release):
     (report,) = exportpipe.verify(release / "meter.yaml", release / "out", targets=TARGETS)
     assert [(report.targets[name].status, report.targets[name].problems) for name in TARGETS] == [("passed", [])] * 4

@@ -54,8 +54,10 @@ class ExecuTorch(Backend):
     def read_contract(cls, path: Path) -> str | None:
         from executorch.runtime import Runtime
 
+        from exportpipe._upstream.executorch_runtime import constant_of
+
         program = Runtime.get().load_program(path)
-        return program.load_method(CONTRACT_METHOD).execute([])[0] if CONTRACT_METHOD in program.method_names else None
+        return constant_of(program.load_method(CONTRACT_METHOD)) if CONTRACT_METHOD in program.method_names else None
 
     def bundle(self, path: Path, samples: Iterable[tuple[str, Any, Any]]) -> None:
         from exportpipe.backends.executorch.bundling import write_bundle
