@@ -53,6 +53,9 @@ class Captured:
     `largest_tensor` is the most bytes that any one result takes, at the corners of the domain.
 
     `location` is the last line of the method that computes anything.
+
+    `adopted` maps each buffer that stands for a tensor kept elsewhere to that tensor's name. `uncarried` names all
+    else that a call of any method changes. `outputs` ends with one for each of `written_inputs`.
     """
 
     inputs: list[tuple[str | int, ...]]
@@ -66,3 +69,7 @@ class Captured:
     reads: list[str] = field(default_factory=list)
     data_dependent: bool = False
     assumptions: list[tuple[str, str | None]] = field(default_factory=list)
+    written_inputs: list[str] = field(default_factory=list)
+    adopted: dict[str, str] = field(default_factory=dict)
+    uncarried: list[str] = field(default_factory=list)
+    branches: bool = False

@@ -58,13 +58,21 @@ def _is_model_library(file: str) -> bool:
     return not file.startswith(_OURS) and (_package_path(file) or "torch/").split(os.sep)[0] not in _TOOLCHAIN
 
 
+def is_model_file(file: str) -> bool:
+    """Whether the file is the user's, or a model library's such as transformers."""
+    return is_user_file(file) or _is_model_library(file)
+
+
 def is_model_code(frame: FrameType) -> bool:
-    """Whether the frame is the user's, or a model library's such as transformers."""
-    return is_user_file(frame.f_code.co_filename) or _is_model_library(frame.f_code.co_filename)
+    return is_model_file(frame.f_code.co_filename)
 
 
 def current_location() -> str | None:
     return _best(traceback.walk_stack(sys._getframe()))  # noqa: SLF001
+
+
+def location_of(frame: FrameType) -> str:
+    return _location(frame.f_code.co_filename, frame.f_lineno)
 
 
 def error_location(error: BaseException) -> str | None:

@@ -4,11 +4,10 @@ from contextlib import nullcontext
 from functools import cache
 
 from exportpipe.backends.base import Lowering, backend_class
-from exportpipe.capture.audit import capture
-from exportpipe.capture.contracts import contract_for
 from exportpipe.capture.entry import Entry
-from exportpipe.capture.trace import Tracer
+from exportpipe.capture.methods import capture_methods
 from exportpipe.config.loading import load_spec
+from exportpipe.pipeline.contracts import target_contract
 from exportpipe.pipeline.lowering import lower_audited
 from exportpipe.rewrites.applying import rewriter_for
 
@@ -16,7 +15,7 @@ from exportpipe.rewrites.applying import rewriter_for
 def captured(project, model):
     spec = load_spec(project.config)
     entry = Entry(model.eval().requires_grad_(False), spec.methods["forward"])
-    return spec, capture(Tracer(entry, rewriter_for(spec), "cpu"))
+    return spec, capture_methods({"forward": entry}, rewriter_for(spec), "cpu")["forward"]
 
 
 def lowered(project, model):
@@ -25,7 +24,7 @@ def lowered(project, model):
     (target,) = spec.targets.values()
     backend = backend_class(target.type)(target.options)
     paths = {"forward": project.folder / f"artifact{backend.suffix}"}
-    contract = contract_for(spec, target, {"forward": result.summary})
+    contract = target_contract(spec, target, {"forward": result.summary})
     job = Lowering(
         {"forward": result.program}, paths, contract, rewriter_for(spec), target.optimize, {"forward": {}}, None
     )

@@ -21,6 +21,12 @@ from exportpipe.locations import as_stack_trace, current_location
 
 type Shape = Sequence[int | torch.SymInt]
 
+BUFFER_TABLE = "_buffers"
+MEMBER_TABLES = ("_parameters", BUFFER_TABLE, "_modules")
+# A module's attributes that are torch's own, and hold nothing of the model's. A recurrent layer has the last two.
+BOOKKEEPING = vars(torch.nn.Module()).keys() - {*MEMBER_TABLES, "training", "_forward_hooks", "_forward_pre_hooks"}
+BOOKKEEPING |= {"_flat_weights", "_flat_weight_refs"}
+
 expect(
     _trace, make_fake_inputs="...", produce_guards_and_solve_constraints="...", register_buffer_assignment_hook="..."
 )
@@ -148,12 +154,23 @@ def forget_cached_shapes(program: ExportedProgram) -> None:
 
 def share_members(wrapper: torch.nn.Module, model: torch.nn.Module) -> None:
     """Give the wrapper the model's own tables, so that weights and buffers keep their names."""
-    for table in ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"):
+    for table in (*MEMBER_TABLES, "_non_persistent_buffers_set"):
         vars(wrapper)[table] = vars(model)[table]
 
 
 def write_count(tensor: torch.Tensor) -> int:
     return tensor._version
+
+
+def shares_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """For fake tensors too."""
+    return bool(a.untyped_storage()._cdata == b.untyped_storage()._cdata)
+
+
+def buffer_path(root: str, name: str) -> tuple[str, ...]:
+    """The attributes and keys that lead to the buffer of this full name."""
+    *modules, key = name.split(".")
+    return root, *(part for module in modules for part in ("_modules", module)), BUFFER_TABLE, key
 
 
 def buffer_slots(model: torch.nn.Module) -> Iterator[tuple[str, dict[str, Any], str]]:

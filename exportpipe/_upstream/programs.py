@@ -1,6 +1,6 @@
 """Edits to an ExportedProgram that torch has no public call for."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -70,6 +70,12 @@ def value_of(program: ExportedProgram, spec: InputSpec) -> torch.Tensor:
     return program.state_dict.get(spec.target, program.constants.get(spec.target))  # type: ignore[no-any-return]
 
 
+def set_buffers(program: ExportedProgram, values: Mapping[str, Any]) -> None:
+    for spec in (spec for spec in stored(program).values() if spec.target in values):
+        buffer = value_of(program, spec)
+        buffer.copy_(buffer.new_tensor(values[spec.target or ""]))
+
+
 def drop_unused_weights(program: ExportedProgram) -> None:
     written = program.graph_signature.buffers_to_mutate.values()
     for node, spec in stored(program).items():
@@ -125,6 +131,24 @@ def state_as_arguments(program: ExportedProgram, names: Collection[str]) -> None
     program._example_inputs = tuple(examples), {}
     call.in_spec, call.out_spec = pytree.tree_structure(program.example_inputs), pytree.tree_structure(tuple(returned))
     call.forward_arg_names = None
+    program.graph_module.recompile()
+
+
+def outputs_as_writes(program: ExportedProgram, inputs: Sequence[int]) -> None:
+    """Write the last outputs into the inputs of these numbers, and no longer return them."""
+    signature, output = program.graph_signature, program.graph.output_node()
+    sources = [node for node in program.graph.nodes if node.name in signature.user_inputs]
+    count = len(signature.output_specs) - len(inputs)
+    returned, values = output.args[0][:count], output.args[0][count:]
+    with program.graph.inserting_before(output):
+        for index, value in zip(inputs, values, strict=True):
+            write = program.graph.call_function(torch.ops.aten.copy_.default, (sources[index], value))
+            write.meta.update(value.meta, val=sources[index].meta["val"])
+    output.args = (tuple(returned),)
+    del signature.output_specs[count:]
+    call = program.module_call_graph[0].signature
+    assert call
+    call.out_spec = pytree.tree_structure(tuple(returned))
     program.graph_module.recompile()
 
 

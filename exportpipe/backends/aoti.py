@@ -19,6 +19,10 @@ class Aoti(Backend):
     def uses_gpu(self) -> bool:
         return self.options.get("device") == "cuda"
 
+    @property
+    def writes_in_place(self) -> bool:
+        return not self.uses_gpu
+
     def cannot_build(self) -> Problem | None:
         import torch
 

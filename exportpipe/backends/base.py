@@ -99,6 +99,11 @@ class Backend(ABC):
         return False
 
     @property
+    def writes_in_place(self) -> bool:
+        """Whether a write to an input reaches the caller's tensor. If not, it is a trailing output."""
+        return False
+
+    @property
     def precision(self) -> str | None:
         """A dtype narrower than the model's that the artifact computes in, which sets the default tolerance."""
         return None

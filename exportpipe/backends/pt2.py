@@ -11,6 +11,10 @@ from exportpipe.backends.base import Backend, Built, Lowering, Runner
 class Pt2(Backend):
     suffix = ".pt2"
 
+    @property
+    def writes_in_place(self) -> bool:
+        return True
+
     def lower(self, job: Lowering) -> Built:
         import torch
 

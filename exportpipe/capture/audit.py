@@ -11,7 +11,7 @@ from exportpipe.capture.computation import Computation
 from exportpipe.capture.cost import largest_tensor, work_of
 from exportpipe.capture.diagnosis import narrowed_range
 from exportpipe.capture.join import Variant, join
-from exportpipe.capture.paths import Paths, explore
+from exportpipe.capture.paths import Paths, explore, own_branches
 from exportpipe.capture.records import audit_of
 from exportpipe.capture.taps import tapped
 from exportpipe.capture.trace import MAX_PATHS, Trace, Tracer
@@ -29,14 +29,17 @@ from exportpipe.user_code import blamed
 # Traces stop when they have cost about as much as one of this many graph nodes.
 _TRACED_NODES = 12_000
 _MAX_TRACES = 200
-_MANY_CALLS = 1_000_000_007
 
 
 @dataclass
 class Capture:
+    """`cells` has one for each computation that the program joins, and `regions` all that each serves."""
+
     program: ExportedProgram
     summary: Captured
     data_sizes: dict[str, DataSize]
+    cells: list[Cell[Paths]] = field(default_factory=list)
+    regions: list[list[Domain]] = field(default_factory=list)
 
 
 @dataclass
@@ -61,7 +64,6 @@ def capture(tracer: Tracer) -> Capture:
         return attempts < min(_MAX_TRACES, max(MAX_PATHS + 1, _TRACED_NODES // nodes))
 
     covered = cover(domain, example(domain), attempt, worth_attempting)
-    _require_no_counter(tracer, covered.cells[0])
     traces = [trace for group in groups for trace in group.paths.traces]
     _require_matched_checks(tracer, groups)
     joined = {cell.cause for group in groups[1:] for cell in group.cells} if len(groups) > 1 else set()
@@ -84,12 +86,15 @@ def capture(tracer: Tracer) -> Capture:
         repairs=list(dict.fromkeys(repairs)),
         work=max(work_of(trace.program) for trace in traces),
         largest_tensor=max(largest_tensor(trace.program, trace.env.ledger.region) for trace in traces),
-        writes=sorted({name for trace in traces for name in trace.writes}),
+        writes=sorted({name for trace in traces for name in trace.writes.buffers}),
         reads=[reads[node.name] for node in program.graph.nodes if node.name in reads and node.users],
         data_dependent=any(trace.decisions or trace.facts.sizes for trace in traces),
         assumptions=list(dict.fromkeys(assumptions)),
+        written_inputs=tracer.written_inputs,
+        branches=any(trace.decisions or own_branches(trace.program) for trace in traces),
     )
-    return Capture(program, summary, traces[0].facts.sizes)
+    cells = [next(cell for cell in group.cells if cell.result is group.paths) for group in groups]
+    return Capture(program, summary, traces[0].facts.sizes, cells, [[c.region for c in g.cells] for g in groups])
 
 
 def capture_tapped(tracer: Tracer) -> Capture:
@@ -100,7 +105,8 @@ def capture_tapped(tracer: Tracer) -> Capture:
         tracer.run(trace, tap=taps.copy)
     inputs = [path for path, _ in tracer.entry.leaves]
     last = next(node for node in reversed(trace.program.graph.nodes) if from_stack_trace(node.stack_trace))
-    summary = Captured(inputs, trace.outputs, trace.writes, from_stack_trace(last.stack_trace))
+    summary = Captured(inputs, trace.outputs, trace.writes.buffers, from_stack_trace(last.stack_trace))
+    summary.written_inputs = tracer.written_inputs
     return Capture(trace.program, summary, trace.facts.sizes)
 
 
@@ -124,11 +130,11 @@ def _where_eager_branches(tracer: Tracer) -> list[Sizes]:
 def _assign(cell: Cell[Paths], groups: list[_Group], tracer: Tracer) -> None:
     """Give the cell to traces that serve it, or let its own traces take over a group, or start a new one."""
     for group in groups:
-        if _serves(group.paths, cell):
+        if serves(group.paths, cell):
             group.cells.append(cell)
             return
     for group in groups:
-        if all(_serves(cell.result, other) for other in group.cells):
+        if all(serves(cell.result, other) for other in group.cells):
             group.paths = cell.result
             group.cells.append(cell)
             return
@@ -141,28 +147,13 @@ def _assign(cell: Cell[Paths], groups: list[_Group], tracer: Tracer) -> None:
     groups.append(_Group(cell.result, [cell]))
 
 
-def _serves(paths: Paths, cell: Cell[Paths]) -> bool:
+def serves(paths: Paths, cell: Cell[Paths]) -> bool:
     if [trace.decisions for trace in paths.traces] != [trace.decisions for trace in cell.result.traces]:
         return False
     return not any(
         Computation(ours.program, cell.region).difference(Computation(theirs.program, cell.region))
         for ours, theirs in zip(paths.traces, cell.result.traces, strict=True)
     )
-
-
-def _require_no_counter(tracer: Tracer, cell: Cell[Paths]) -> None:
-    """A trace freezes a Python number that counts calls. Trace again as if after many, to see whether it matters."""
-    for (owner, name), step in list(tracer.steps.items()):
-        module, later = tracer.entry.model.get_submodule(owner), None
-        count = getattr(module, name)
-        setattr(module, name, count + step * _MANY_CALLS)
-        with suppress(ProblemError):
-            later = explore(tracer, cell.region, cell.point)
-        setattr(module, name, count)
-        if later and (owner, name) in tracer.steps and not _serves(later, cell):
-            attribute = f"{owner}.{name}".removeprefix(".")
-            message = f"each call changes the attribute `{attribute}`, and the result depends on it"
-            raise ProblemError(Problem("state", message, suggestion="keep it in a buffer, which artifacts carry"))
 
 
 def _require_same_outputs(group: _Group, cell: Cell[Paths], domain: Domain) -> None:

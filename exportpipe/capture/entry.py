@@ -34,8 +34,13 @@ class Entry:
         keywords = {name: _rebuilt(declared, values, read_int) for name, declared in self.inputs.items()}
         kinds = {name: parameter.kind for name, parameter in self.parameters.items()}
         starred = next((name for name in keywords if kinds.get(name) is inspect.Parameter.VAR_POSITIONAL), None)
-        last_positional = inspect.Parameter.POSITIONAL_OR_KEYWORD if starred else inspect.Parameter.POSITIONAL_ONLY
-        args = [keywords.pop(n, p.default) for n, p in self.parameters.items() if p.kind <= last_positional]
+        args = []
+        for name, parameter in self.parameters.items():
+            # By position, as callers do and as hooks expect, up to the first parameter that is left out.
+            can_skip = not starred and parameter.kind is not inspect.Parameter.POSITIONAL_ONLY
+            if parameter.kind > inspect.Parameter.POSITIONAL_OR_KEYWORD or (can_skip and name not in keywords):
+                break
+            args.append(keywords.pop(name, parameter.default))
         args += keywords.pop(starred) if starred else ()
         for name in [name for name in keywords if kinds.get(name) is inspect.Parameter.VAR_KEYWORD]:
             keywords |= keywords.pop(name)

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from exportpipe._upstream.names import GuardOnDataDependentSymNode
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from exportpipe._upstream.names import GuardOnDataDependentSymNode, cond_op
 from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.diagnosis import explain, narrowed_range
 from exportpipe.capture.trace import MAX_PATHS, Trace, Tracer, too_many_paths
@@ -74,6 +77,11 @@ def _explore(tracer: Tracer, region: Domain, point: Sizes) -> Paths:
             pairs = zip(trace.decisions, paths.traces[0].decisions, strict=False)
             raise ProblemError(Problem("output-changes", message, next(a.location for a, b in pairs if a != b)))
     return paths
+
+
+def own_branches(program: ExportedProgram) -> list[Node]:
+    """In a trace, the calls of `torch.cond` that the model makes itself."""
+    return list(program.graph.find_nodes(op="call_function", target=cond_op))
 
 
 def _signature(trace: Trace) -> str:

@@ -1,11 +1,10 @@
 """Takes one trace of a method: at one point, down one path of its branches on data."""
 
-import copy
 import inspect
 import keyword
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +19,9 @@ from exportpipe._upstream.shape_env import AuditedShapeEnv
 from exportpipe.capture.data_calls import DataCalls
 from exportpipe.capture.entry import Entry
 from exportpipe.capture.facts import SYMBOLIC, Facts
+from exportpipe.capture.places import Place, put
 from exportpipe.capture.silent_reads import silent_reads_guarded
+from exportpipe.capture.state import Retrace, State, Writes
 from exportpipe.capture.watching import watched_ops
 from exportpipe.config.spec import IntInput, TensorInput, flat_name, sizes_of
 from exportpipe.findings import Repair
@@ -29,6 +30,7 @@ from exportpipe.problems import Problem, ProblemError
 from exportpipe.rewrites.applying import Rewriter
 from exportpipe.rewrites.python_numbers import PythonNumbers
 from exportpipe.rewrites.value_bounds import ValueBounds
+from exportpipe.runtime.contract import next_name
 from exportpipe.shapes.expr import Expr
 from exportpipe.shapes.solving import solve_for_dims
 
@@ -45,7 +47,7 @@ class Decision:
 
 @dataclass
 class Trace:
-    """The program returns the method's outputs, then the predicate of each decision."""
+    """The program returns the method's outputs, the inputs that it wrote to, then the predicate of each decision."""
 
     env: AuditedShapeEnv
     facts: Facts = field(init=False)
@@ -53,16 +55,18 @@ class Trace:
     outputs: list[str] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
-    writes: list[str] = field(default_factory=list)
+    writes: Writes = field(default_factory=Writes)
 
 
 class Tracer:
-    def __init__(self, entry: Entry, rewriter: Rewriter, device: str) -> None:
-        self.entry, self.rewriter, self.device = entry, rewriter, device
+    def __init__(self, entry: Entry, rewriter: Rewriter, device: str, state: State) -> None:
+        self.entry, self.rewriter, self.device, self.state = entry, rewriter, device, state
         self.numbers = PythonNumbers(rewriter.allows("python_numbers"))
         self.joins_branches = rewriter.allows("branches")
-        # By how much the last trace changed each plain number among the modules' attributes.
-        self.steps: dict[tuple[str, str], float] = {}
+        self.names = [flat_name(path) for path, _ in entry.leaves]
+        self.written_inputs: list[str] = []
+        # Plain numbers to put into the model for a trace, in place of its own.
+        self.numbers_at_start: Callable[[], Mapping[Place, Any]] = dict
         sizes = [size for _, leaf in entry.leaves for size in sizes_of(leaf)]
         self.extents = {size: entry.method.domain.extent(size) for size in dict.fromkeys(sizes)}
 
@@ -87,12 +91,17 @@ class Tracer:
             trace.repairs.append(Repair("causal_hint", current_location()))
 
         def body(flat: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+            flat = [x.clone() if name in self.written_inputs else x for name, x in zip(self.names, flat, strict=True)]
+            counts = [*map(exporting.write_count, flat)]
             values = [self._read(tensor, leaf, trace.env) for tensor, (_, leaf) in zip(flat, leaves, strict=True)]
             trace.facts = Facts(self.dims_of(values), ValueBounds(self._input_ranges(flat)))
             exporting.intercept_ops(self.rewriter.op_table(trace.repairs) | watched_ops(trace.env, trace.facts))
             calls = DataCalls(self.entry.method.checks, trace.facts.learn)
+            outputs: dict[str, torch.Tensor] = {}
+            for place, number in self.numbers_at_start().items():
+                put(self.state.roots, place, number)
             with (
-                _writes_noted(self.entry.model, trace.writes),
+                self.state.followed(trace.writes, outputs),
                 self.numbers.symbolic(trace.env, trace.repairs),
                 silent_reads_guarded(trace.env),
                 extremes_decided(trace.env),
@@ -100,8 +109,8 @@ class Tracer:
                 calls.watching(self.entry.model),
                 masks_are_used_as_given(note_hint) if self.rewriter.allows("causal_hint") else nullcontext(),
             ):
-                outputs = self.entry.call(values, lambda value, _: value)
-            outputs = tap() | outputs
+                outputs |= self.entry.call(values, lambda value, _: value)
+            outputs = tap() | outputs | self._next_inputs(flat, counts)
             trace.outputs = list(outputs)
             return [*outputs.values(), *predicates]
 
@@ -127,8 +136,11 @@ class Tracer:
                 examples.append(torch.zeros(concrete, dtype=getattr(torch, leaf.dtype), device=self.device))
             else:
                 examples.append(torch.tensor(leaf.size.evaluate(point), device=self.device))
-        with _attributes_restored(self.entry.model, self.steps):
+        try:
             return exporting.export(self._module(body), examples, shapes, env)
+        finally:
+            # A model that caches sizes would hand one trace's symbols to the next.
+            self.state.initial.restore()
 
     def dims_of(self, values: Sequence[Any]) -> dict[str, Any]:
         """The dims, computed from the sizes of these flat inputs."""
@@ -136,6 +148,17 @@ class Tracer:
         for value, (_, leaf) in zip(values, self.entry.leaves, strict=True):
             observed |= dict(zip(sizes_of(leaf), [value] if isinstance(leaf, IntInput) else value.shape, strict=True))
         return solve_for_dims(self.entry.method.domain, observed, SYMBOLIC)
+
+    def _next_inputs(self, flat: Sequence[torch.Tensor], counts: list[int]) -> dict[str, torch.Tensor]:
+        """The model writes to a copy of each such input, which is returned."""
+        inputs = dict(zip(self.names, flat, strict=True))
+        changed = {
+            name for name, count in zip(inputs, counts, strict=True) if exporting.write_count(inputs[name]) != count
+        }
+        if changed.difference(self.written_inputs):
+            self.written_inputs = [name for name in inputs if name in changed or name in self.written_inputs]
+            raise Retrace
+        return {next_name(name): inputs[name] for name in self.written_inputs}
 
     def _read(self, tensor: torch.Tensor, leaf: TensorInput | IntInput, env: AuditedShapeEnv) -> Any:
         if isinstance(leaf, TensorInput):
@@ -191,38 +214,3 @@ def too_many_paths(location: str | None, joins_branches: bool) -> Problem:
         location,
         suggestion="express this step with torch.where, or outside ExecuTorch with torch.while_loop",
     )
-
-
-@contextmanager
-def _writes_noted(model: torch.nn.Module, writes: list[str]) -> Iterator[None]:
-    """Note the buffers that the call changes. One that is assigned anew is written in place instead."""
-    slots = list(exporting.buffer_slots(model))
-    before = [(table[key], exporting.write_count(table[key])) for _, table, key in slots]
-    yield
-    for (name, table, key), (buffer, count) in zip(slots, before, strict=True):
-        if table[key] is not buffer:
-            differences = map(SYMBOLIC["!="], table[key].shape, buffer.shape, strict=True)
-            if table[key].ndim != buffer.ndim or any(differences):
-                raise ProblemError(
-                    Problem("state", f"the buffer `{name}` changes its shape; state must keep its shape")
-                )
-            table[key] = buffer.copy_(table[key])
-        if exporting.write_count(buffer) != count:
-            writes.append(name)
-
-
-@contextmanager
-def _attributes_restored(model: torch.nn.Module, steps: dict[tuple[str, str], float]) -> Iterator[None]:
-    """A model that caches sizes in its attributes would hand one trace's symbols to the next."""
-    saved = [(vars(module), dict(vars(module))) for module in model.modules()]
-    containers = [(v, copy.copy(v)) for _, members in saved for v in members.values() if type(v) in (list, dict)]
-    try:
-        yield
-        steps.clear()
-        for (owner, _), (now, before) in zip(model.named_modules(), saved, strict=False):
-            numbers = [name for name in before if {type(before[name]), type(now.get(name))} <= {int, float}]
-            steps |= {(owner, name): now[name] - before[name] for name in numbers if now[name] != before[name]}
-    finally:
-        for container, content in [*saved, *containers]:
-            container.clear()
-            (container.extend if isinstance(container, list) else container.update)(content)

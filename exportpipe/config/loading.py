@@ -104,6 +104,8 @@ def _read_validation(reading: Reading, domain: Domain, methods: dict[str, Method
         tuple(read_sizes(reading, key, domain) for key in reading.children(("validation", "shapes"))),
         tuple(tuple(map(call, reading.children(key))) for key in reading.children(("validation", "sequences"))),
         int(reading.get(("validation", "seed"), 0)),
+        tuple(map(reading.get, reading.children(("validation", "unordered")))),
+        reading.reference(("validation", "compare")),
     )
 
 

@@ -137,6 +137,8 @@ class Validation:
     shapes: tuple[Sizes, ...] = ()
     sequences: tuple[tuple[tuple[str, Sizes], ...], ...] = ()
     seed: int = 0
+    unordered: tuple[str, ...] = ()
+    compare: Reference | None = None
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,7 @@ def references_in(value: Any) -> Iterator[Reference]:
     """Every path and piece of code that a spec names."""
     if isinstance(value, Reference):
         yield value
-    elif isinstance(value, Spec | Model | Method | DictInput | ListInput):
+    elif isinstance(value, Spec | Model | Method | Validation | DictInput | ListInput):
         yield from references_in(vars(value))
     elif isinstance(value, dict | list | tuple):
         for item in value.values() if isinstance(value, dict) else value:

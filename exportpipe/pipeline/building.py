@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from exportpipe.backends.base import backend_class
 from exportpipe.capture.contracts import contract_for
@@ -42,13 +43,7 @@ def build(workshop: Workshop, target: Target, folder: Path) -> Build:
     contract = contract_for(spec, target, captured)
     if not backend_class(target.type).shares_state:
         _require_unshared_state(contract)
-    moved: Elsewhere = {}
-    lowered = _lower(workshop, target, folder, {})
-    for _ in range(_MOST_MOVES):
-        if not (points := _where_no_size_is_one(spec.methods, lowered)):
-            break
-        moved |= points
-        lowered = _lower(workshop, target, folder, moved)
+    lowered, moved = _lower_in_general(workshop, target, folder, {})
     audits = {}
     for name, method in spec.methods.items():
         _require_bounds(method, contract, lowered)
@@ -56,10 +51,29 @@ def build(workshop: Workshop, target: Target, folder: Path) -> Build:
     return Build(captured, audits, lowered.built, lowered.repairs, artifact_names(target, list(spec.methods)))
 
 
-def _lower(workshop: Workshop, target: Target, folder: Path, elsewhere: Elsewhere) -> Lowered:
+def build_from_state(workshop: Workshop, target: Target, folder: Path, state: Mapping[str, Any]) -> None:
+    """The same artifact, but for the initial values of these buffers."""
+    _lower_in_general(workshop, target, folder, state)
+
+
+def _lower_in_general(
+    workshop: Workshop, target: Target, folder: Path, state: Mapping[str, Any]
+) -> tuple[Lowered, Elsewhere]:
+    moved: Elsewhere = {}
+    lowered = _lower(workshop, target, folder, {}, state)
+    for _ in range(_MOST_MOVES):
+        if not (points := _where_no_size_is_one(workshop.spec.methods, lowered)):
+            break
+        moved |= points
+        lowered = _lower(workshop, target, folder, moved, state)
+    return lowered, moved
+
+
+def _lower(workshop: Workshop, target: Target, folder: Path, elsewhere: Elsewhere, state: Mapping[str, Any]) -> Lowered:
     paths = {method: folder / name for method, name in artifact_names(target, list(workshop.spec.methods)).items()}
     uses_gpu = backend_class(target.type)(target.options).uses_gpu
     with workshop.lowering_worker(target.name, uses_gpu) as worker, workshop.slot():
+        worker.jobs.start_from(state)
         lowered = worker.jobs.lower(target, paths, elsewhere)
         workshop.observe(worker)
     return lowered
@@ -95,7 +109,7 @@ def _audit(
             findings.append(first.findings[method.name])
             return True, findings[-1].guards
         try:
-            again = _lower(workshop, target, other := workshop.folder(), {**moved, method.name: (region, point)})
+            again = _lower(workshop, target, other := workshop.folder(), {**moved, method.name: (region, point)}, {})
         except ProblemError:
             return False, []
         findings.append(again.findings[method.name])

@@ -9,7 +9,7 @@ from exportpipe.pipeline.validating import RoundTrip
 from exportpipe.pipeline.workshop import Workshop
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes.expr import describe
-from exportpipe.validate.samples import Episode, Fault, Outcome, SampleError
+from exportpipe.validate.samples import Episode, Fault, Outcome, SampleError, has_edge_values
 from exportpipe.validate.shrinking import shrink
 
 _HEADLINES = {"wrong-result": "wrong result", "wrong-shape": "wrong shape", "quantization-error": "too much error"}
@@ -17,12 +17,17 @@ _HEADLINES = {"wrong-result": "wrong result", "wrong-shape": "wrong shape", "qua
 
 def explain_failures(trip: RoundTrip, outcomes: list[Outcome]) -> tuple[Problem, Episode]:
     failed = [(outcome.episode, outcome.fault) for outcome in outcomes if outcome.fault]
-    episode, fault = min(failed, key=lambda pair: (math.prod(pair[0][-1].dims.values()), len(pair[0])))
+    # Of many results that differ, only the first few have been before the arbiter.
+    episode, fault = min(failed[:3], key=lambda pair: (math.prod(pair[0][-1].dims.values()), len(pair[0])))
+    if len(episode) > 1 and trip.build.captured[episode[-1].method].uncarried:
+        with trip.workshop.slot():
+            if problem := trip.workshop.oracle()[0].jobs.uncarried_cause(episode):
+                return problem, episode
     method = trip.workshop.spec.methods[episode[-1].method]
 
     def attempt(candidate: Episode) -> Fault | None:
         try:
-            found = [outcome.fault for outcome in trip.check(trip.references_for([candidate]))]
+            found = [outcome.fault for outcome in trip.check(trip.workshop.references([candidate]))]
         except ProblemError:
             return None
         return found[-1] if len(found) == len(candidate) and found[-1] and found[-1].code == fault.code else None
@@ -34,19 +39,29 @@ def explain_failures(trip: RoundTrip, outcomes: list[Outcome]) -> tuple[Problem,
     tested = len({frozenset(outcome.episode[-1].dims.items()) for outcome in outcomes})
     message = f"{_HEADLINES.get(fault.code, 'failure')} for {describe(sample.dims)}"
     message += f" with {sample.values} values" * (sample.values != "typical")
-    message += f" in call {len(episode)} of a series" * (len(episode) > 1)
+    message += _history(episode)
     message += f" and {len(others)} other sizes of {tested} tested" * bool(others) + f": {fault.text}"
     location = None
     if fault.code in ("wrong-result", "wrong-shape"):
         culprit, location = _first_module_that_differs(trip, episode)
         message += culprit
-    return Problem(fault.code, message, location, sample.dims, fault.suggestion, method.name), episode
+    advice = fault.suggestion
+    if has_edge_values(episode) and not (advice or "").startswith("validation:"):
+        advice = "if your inputs never hold such values, declare their `range`"
+    return Problem(fault.code, message, location, sample.dims, advice, method.name), episode
+
+
+def _history(episode: Episode) -> str:
+    text = f" in call {len(episode)} of a series" if len(episode) > 1 else ""
+    if len(episode) > 1 and has_edge_values(episode[:1]):
+        text += f" that began with {episode[0].values} values"
+    return f"{text}, with the counters as after {episode[0].ahead:,} calls" if episode[0].ahead else text
 
 
 def explain_eager_failure(workshop: Workshop, error: SampleError) -> tuple[Problem, Episode]:
     def attempt(candidate: Episode) -> Problem | None:
         try:
-            workshop.references([candidate], [candidate[-1].method] * (error.problem.code == "check-false"))
+            workshop.references([candidate])
         except ProblemError as other:
             return other.problem if other.problem.code == error.problem.code else None
         return None
@@ -76,10 +91,12 @@ def _first_module_that_differs(trip: RoundTrip, episode: Episode) -> tuple[str, 
     try:
         worker, captured = workshop.traced(workshop.model_worker(target.name), episode[-1])
         with worker, workshop.slot():
+            worker.jobs.start_from(trip.samples.ahead if episode[0].ahead else {})
             worker.jobs.lower(target, {method: folder / names[method]}, {})
         references = workshop.oracle()[0].jobs.tapped_references(episode, workshop.file())
         with RoundTrip(workshop, target, replace(trip.build, captured=captured, artifacts=names), folder) as tapped:
-            output = next((outcome.fault.output for outcome in tapped.check(references) if outcome.fault), None)
+            outcomes = tapped.run(references, workshop.file())
+        output = next((outcome.fault.output for outcome in outcomes if outcome.fault), None)
     except ProblemError:
         return "", None
     if output is None:

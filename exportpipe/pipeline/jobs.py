@@ -4,26 +4,26 @@ import gc
 import importlib
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from exportpipe._upstream.programs import set_buffers
 from exportpipe.backends.base import Backend, Lowering, backend_class
-from exportpipe.capture.audit import Capture, capture, capture_tapped
-from exportpipe.capture.contracts import contract_for
+from exportpipe.capture.audit import capture, capture_tapped
 from exportpipe.capture.entry import Entry
+from exportpipe.capture.methods import capture_methods
 from exportpipe.capture.model import build_model
-from exportpipe.capture.trace import Tracer
 from exportpipe.config.interpolation import with_environment
 from exportpipe.config.spec import Spec, Target, leaves
 from exportpipe.drafting.draft import Draft, Request
 from exportpipe.findings import Captured
 from exportpipe.locations import locate_from
+from exportpipe.pipeline.contracts import target_contract
 from exportpipe.pipeline.dependencies import Observed
 from exportpipe.pipeline.lowering import lower_audited
 from exportpipe.pipeline.recording import Recorder
@@ -34,11 +34,15 @@ from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Sizes
 from exportpipe.shapes.sampling import typical
 from exportpipe.user_code import blamed, compile_user_files_from_source
+from exportpipe.validate import history
+from exportpipe.validate.arbiter import Arbiter
+from exportpipe.validate.branch_search import BranchSearch
 from exportpipe.validate.checker import Checker, seconds_per_call
+from exportpipe.validate.eager import Eager
 from exportpipe.validate.inputs import Inputs
 from exportpipe.validate.oracle import Oracle
 from exportpipe.validate.replay import load_episode, save_episode
-from exportpipe.validate.samples import Episode, Outcome, Probe, References, Sample, Tolerance
+from exportpipe.validate.samples import Episode, Outcome, Probe, References, Sample, Side, Tolerance, is_extreme
 from exportpipe.validate.store import read_calls
 
 
@@ -97,21 +101,33 @@ class Jobs:
         self.rewriter = rewriter_for(self.spec)
         # Control-flow ops would trace a backward pass too.
         self.model.requires_grad_(False)
-        self.captures: dict[str, Capture] = {}
-        for name in [tapped_at.method] if tapped_at else self.entries:
-            tracer = Tracer(self.entries[name], self.rewriter, with_environment(self.spec.model.device))
-            try:
-                self.captures[name] = capture_tapped(tracer) if tapped_at else capture(tracer)
-            except ProblemError as error:
-                raise ProblemError(replace(error.problem, method=name)) from error
+        entries = {tapped_at.method: self.entries[tapped_at.method]} if tapped_at else self.entries
+        device = with_environment(self.spec.model.device)
+        self.captures = capture_methods(entries, self.rewriter, device, capture_tapped if tapped_at else capture)
         return {name: captured.summary for name, captured in self.captures.items()}
+
+    def start_from(self, state: Mapping[str, Any]) -> None:
+        """Give these buffers other initial values in what is lowered next."""
+        for captured in self.captures.values():
+            set_buffers(captured.program, state)
+
+    def follow_branches(self, references: References, state: Mapping[str, Any]) -> dict[str, list[Side]]:
+        """The sides that neither these calls nor earlier ones took. `state` is as for `start_from`."""
+        if not hasattr(self, "branches"):
+            self.branches = BranchSearch(self.captures, self.entries, self.spec.validation.seed)
+        buffers = dict(self.model.named_buffers())
+        self.branches.note(references, {name: buffers[name].new_tensor(values) for name, values in state.items()})
+        return self.branches.sides_not_taken()
+
+    def search_branches(self, path: Path) -> References:
+        return self.branches.search(path)
 
     def lower(self, target: Target, paths: dict[str, Path], elsewhere: Mapping[str, tuple[Domain, Sizes]]) -> Lowered:
         self.recorder.by_user_only = True
         job = Lowering(
             programs={name: captured.program for name, captured in self.captures.items()},
             paths=paths,
-            contract=contract_for(self.spec, target, {name: c.summary for name, c in self.captures.items()}),
+            contract=target_contract(self.spec, target, {name: c.summary for name, c in self.captures.items()}),
             rewriter=self.rewriter,
             optimize=target.optimize,
             data_sizes={name: captured.data_sizes for name, captured in self.captures.items()},
@@ -128,27 +144,44 @@ class Jobs:
 
     def become_oracle(self) -> dict[str, list[Sizes]]:
         """Returns the dims of each method's real examples."""
-        self.oracle = Oracle(self.spec, self.model, self.entries)
-        return {name: [dims for dims, _ in inputs.data] for name, inputs in self.oracle.inputs.items()}
+        self.eager = Eager(self.spec, self.model, self.entries)
+        self.oracle = Oracle(self.eager)
+        return {name: [dims for dims, _ in inputs.data] for name, inputs in self.eager.inputs.items()}
 
-    def references(self, episodes: list[Episode], watched: Collection[str], path: Path) -> References:
-        return self.oracle.references(episodes, watched, path)
+    def learn(self, captured: Mapping[str, Captured]) -> None:
+        self.eager.learn(captured)
 
-    def is_unstable(self, sample: Sample) -> bool:
-        return self.oracle.is_unstable(sample)
+    def references(self, episodes: list[Episode], path: Path) -> References:
+        return self.oracle.references(episodes, path)
+
+    def store_inputs(self, found: References) -> list[Sample]:
+        calls = ((call.episode[0], call.inputs) for call in read_calls(found))
+        return [self.eager.inputs[sample.method].stored_as(sample, flat) for sample, flat in calls]
+
+    def settle(self, disputed: References, tolerance: Tolerance) -> list[Outcome]:
+        return Arbiter(self.eager, self.spec.validation.compare if tolerance.is_custom else None).settle(
+            disputed, tolerance
+        )
+
+    def move_ahead(self, one_round: Episode) -> tuple[int, dict[str, Any]]:
+        return history.move_ahead(self.eager, one_round)
+
+    def uncarried_cause(self, episode: Episode) -> Problem | None:
+        return history.uncarried_cause(self.eager, episode)
 
     def tapped_references(self, episode: Episode, path: Path) -> References:
         return self.oracle.tapped_references(episode, path)
 
     def save_episode(self, episode: Episode, path: Path) -> None:
-        save_episode(episode, self.oracle.inputs, path)
+        save_episode(episode, self.eager.inputs, path)
 
     def load_episode(self, path: Path) -> Episode:
         with blamed("samples", f"cannot replay {path.name}"):
-            return load_episode(path, self.oracle.inputs)
+            return load_episode(path, self.eager.inputs)
 
     def time_eager(self, sample: Sample) -> float:
-        return seconds_per_call(self.oracle.replaying((sample,)))
+        self.eager.restart()
+        return seconds_per_call(partial(self.eager.call, sample, self.eager.make(sample)))
 
     # A checker, forked from the server, so that it has never seen the model.
 
@@ -157,13 +190,15 @@ class Jobs:
             name: [dict(leaves(spec.methods[name].inputs))[path] for path in c.inputs] for name, c in captured.items()
         }
         has_state = any(summary.writes for summary in captured.values())
+        methods = target_contract(spec, target, captured).methods
+        in_place = {name: method.written_in_place for name, method in methods.items()}
         try:
-            self.checker = Checker(partial(_backend(target).open, paths, 1), inputs, has_state)
+            self.checker = Checker(partial(_backend(target).open, paths, 1), inputs, in_place, has_state)
         except Exception as error:
             raise ProblemError(Problem("load-failed", f"the stock runtime cannot load it: {summary(error)}")) from error
 
-    def check(self, references: References, tolerance: Tolerance, progress: Path) -> list[Outcome]:
-        return self.checker.check(references, tolerance, progress)
+    def check(self, references: References, tolerance: Tolerance, progress: Path, disputed: Path) -> list[Outcome]:
+        return self.checker.check(references, tolerance, progress, disputed)
 
     def runs_outside(self, probe: Probe) -> bool:
         return self.checker.runs_outside(probe)
@@ -175,7 +210,7 @@ class Jobs:
         return _backend(target).read_contract(path)
 
     def bundle(self, target: Target, path: Path, references: References) -> None:
-        calls = (call for call in read_calls(references.path) if len(call.episode) == 1)
+        calls = (call for call in read_calls(references) if len(call.episode) == 1 and not is_extreme(call.episode))
         _backend(target).bundle(path, ((c.episode[0].method, c.inputs, list(c.outputs.values())) for c in calls))
 
 

@@ -7,6 +7,7 @@ import torch
 
 from exportpipe._upstream.convolution import no_kernel_choice
 from exportpipe._upstream.exporting import env_of, forget_cached_shapes
+from exportpipe._upstream.programs import outputs_as_writes
 from exportpipe._upstream.shape_env import every_guard_visible, running_location
 from exportpipe.backends.base import Backend, Lowering
 from exportpipe.capture.diagnosis import explain, narrowed_range
@@ -26,6 +27,8 @@ def lower_audited(
         region, point = elsewhere.get(method, (domains[method], env.ledger.point))
         env.ledger, env.on_specialization = Ledger(region, point, running_location, tests_size_one=True), None
         forget_cached_shapes(job.programs[method])
+        if written := job.contract.methods[method].written_in_place:
+            outputs_as_writes(job.programs[method], written)
     try:
         with every_guard_visible(), no_kernel_choice(), torch.no_grad():
             built = backend.lower(job)

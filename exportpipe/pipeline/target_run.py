@@ -10,13 +10,14 @@ from exportpipe.config.spec import Target
 from exportpipe.pipeline import explaining, measuring
 from exportpipe.pipeline.building import build
 from exportpipe.pipeline.cache import Cache, Hit
-from exportpipe.pipeline.describing import describe_build, describe_samples
+from exportpipe.pipeline.describing import describe_blind_spots, describe_build, describe_samples
 from exportpipe.pipeline.keys import build_key, verdict_key
 from exportpipe.pipeline.memory import too_large
 from exportpipe.pipeline.output import OutputFolder
 from exportpipe.pipeline.results import Build
+from exportpipe.pipeline.sampling import shared_samples
 from exportpipe.pipeline.slots import available_memory
-from exportpipe.pipeline.validating import RoundTrip, is_calibrated, shared_references
+from exportpipe.pipeline.validating import RoundTrip
 from exportpipe.pipeline.verifying import built_earlier
 from exportpipe.pipeline.workshop import Workshop
 from exportpipe.problems import Problem, ProblemError
@@ -69,7 +70,7 @@ class TargetRun:
             return
         folder = self.workshop.folder()
         built = self._build(target, folder, notes, report)
-        describe_build(report, self.spec, built)
+        describe_build(report, self.spec, target, built)
         artifact_files = sorted(path.name for path in folder.iterdir())
         with RoundTrip(self.workshop, target, built, folder) as trip:
             if cannot_run:
@@ -87,7 +88,7 @@ class TargetRun:
             return
         if target.options.get("bundle"):
             with self.workshop.clean_worker(target.name) as worker, self.workshop.slot():
-                worker.jobs.bundle(target, folder / next(iter(built.artifacts.values())), trip.references)
+                worker.jobs.bundle(target, folder / next(iter(built.artifacts.values())), trip.samples.base)
         # One saved input shows too little for a pass.
         report.status = "unverified" if cannot_run or self.options.replay else "passed"
         if self.options.replay:
@@ -105,7 +106,7 @@ class TargetRun:
             return hit.value  # type: ignore[no-any-return]
         self.say("capturing")
         captured = self.workshop.captured()
-        self.workshop.in_background(lambda: shared_references(self.workshop, captured, is_calibrated(target)))
+        self.workshop.in_background(lambda: shared_samples(self.workshop, captured, target))
         self.say("lowering")
         self.may_be_optimized = target.optimize and target.type == "executorch"
         built = build(self.workshop, target, folder)
@@ -120,8 +121,10 @@ class TargetRun:
                 raise ProblemError(too_large(self.spec.methods[name], "its memory plan takes", planned, room))
         outcomes = trip.validate()
         report.notes += trip.notes
-        describe_samples(report, outcomes, trip.references)
+        describe_samples(report, outcomes, trip.samples.base)
         if not (faults := [outcome.fault for outcome in outcomes if outcome.fault]):
+            if not self.options.replay:
+                describe_blind_spots(report, outcomes, trip.samples)
             report.outside_contract = [
                 {"method": p.method, "input": p.description, "runtime": a} for p, a in trip.probe()
             ]

@@ -113,15 +113,15 @@ class Workshop:
 
         return self.once("oracle", start)
 
-    def references(self, episodes: Sequence[Episode], watched: Sequence[str] = ()) -> References:
+    def references(self, episodes: Sequence[Episode]) -> References:
         def make() -> References:
             oracle = self.oracle()[0]
             with self.slot():
-                references = oracle.jobs.references(list(episodes), watched, self.file())
+                references = oracle.jobs.references(list(episodes), self.file())
             self.observe(oracle)
             return references
 
-        return self.once((tuple(episodes), tuple(watched)), make)
+        return self.once(tuple(episodes), make)
 
     def observe(self, worker: Worker) -> None:
         self._observed |= worker.jobs.dependencies()

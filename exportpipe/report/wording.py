@@ -58,7 +58,7 @@ def problem_lines(problem: Problem, report: Report) -> list[str]:
         lines.append(f"{problem.location}   {problem.source or ''}".rstrip())
     if problem.suggestion:
         first, *rest = problem.suggestion.splitlines()
-        is_yaml = first.startswith(("dims:", "relations:", "checks:"))
+        is_yaml = first.startswith(("dims:", "relations:", "checks:", "validation:"))
         lines += (
             [f"Try, in {report.config}:", *(f"  {line}" for line in (first, *rest))]
             if is_yaml

@@ -9,14 +9,20 @@ import torch
 from exportpipe.runtime.contract import ContractError, InputContract
 
 
-def as_flat_tensor(inputs: Mapping[str, Any], declared: InputContract, dtype: torch.dtype) -> torch.Tensor:
-    """The declared input, found under its flat name or by its path, with the layout that runtimes expect."""
+def given_for(inputs: Mapping[str, Any], declared: InputContract) -> Any:
+    """The caller's own object, found under the input's flat name or by its path."""
     value: Any = inputs
     try:
         for part in [declared.name] if declared.name in inputs else declared.path:
             value = value[part] if isinstance(part, int) or isinstance(value, Mapping) else getattr(value, part)
     except LookupError, AttributeError, TypeError:
         raise ContractError(f"the input `{declared.name}` is missing") from None
+    return value
+
+
+def as_flat_tensor(inputs: Mapping[str, Any], declared: InputContract, dtype: torch.dtype) -> torch.Tensor:
+    """The declared input, with the layout that runtimes expect."""
+    value = given_for(inputs, declared)
     if not isinstance(value, torch.Tensor):
         try:
             value = torch.as_tensor(value)

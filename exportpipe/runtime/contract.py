@@ -18,6 +18,11 @@ class ContractError(ValueError):
     """An input is outside the contract of the artifact."""
 
 
+def next_name(input_name: str) -> str:
+    """The output that holds an input's value after a call that writes to it."""
+    return f"next.{input_name}"
+
+
 @dataclass(frozen=True)
 class InputContract:
     """One flat input. `path` leads to it from the keyword arguments. `int` is set for a Python int."""
@@ -40,13 +45,23 @@ class InputContract:
 
 @dataclass(frozen=True)
 class MethodContract:
-    """`assumptions` are the declared checks: tested on every sample, but not proved, and not enforced."""
+    """`assumptions` are the declared checks: tested on every sample, but not proved, and not enforced.
+
+    Each of `written_inputs` has a trailing output, unless the runtime writes to the caller's tensor.
+    """
 
     inputs: list[InputContract]
     outputs: list[str]
     constants: list[str] = field(default_factory=list)
     state: list[str] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
+    written_inputs: list[str] = field(default_factory=list)
+
+    @property
+    def written_in_place(self) -> list[int]:
+        """The numbers of the inputs that the runtime itself writes to."""
+        names = [name for name in self.written_inputs if next_name(name) not in self.outputs]
+        return [index for index, declared in enumerate(self.inputs) if declared.name in names]
 
     def dims_of(self, domain: Domain, sizes: Sequence[Sequence[int]]) -> Sizes:
         """The dims of a call whose inputs have these sizes. Raises ContractError if there are none."""

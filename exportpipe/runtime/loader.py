@@ -10,8 +10,8 @@ import torch
 from exportpipe.backends.base import Runner, backend_class
 from exportpipe.plugins import backend_names
 from exportpipe.problems import near_miss
-from exportpipe.runtime.arguments import as_flat_tensor
-from exportpipe.runtime.contract import Contract, ContractError, MethodContract
+from exportpipe.runtime.arguments import as_flat_tensor, given_for
+from exportpipe.runtime.contract import Contract, ContractError, MethodContract, next_name
 from exportpipe.shapes.domain import Domain
 
 
@@ -37,7 +37,17 @@ class LoadedMethod:
             if not low <= least <= greatest <= high:
                 name = self.contract.inputs[index].name
                 raise ContractError(f"{name} has values from {least} to {greatest}, outside {low} to {high}")
-        return dict(zip(self.contract.outputs, self._run(flat), strict=True))
+        outputs = dict(zip(self.contract.outputs, self._run(flat), strict=True))
+        if self.contract.written_inputs:
+            self._write_back(inputs, flat, outputs)
+        return outputs
+
+    def _write_back(self, inputs: dict[str, Any], flat: list[torch.Tensor], outputs: dict[str, torch.Tensor]) -> None:
+        """The runtime wrote to `flat`, which may be a copy in another layout, or gave the new value as an output."""
+        for declared, tensor in zip(self.contract.inputs, flat, strict=True):
+            if declared.name in self.contract.written_inputs:
+                new = outputs.pop(next_name(declared.name), tensor)
+                torch.as_tensor(given_for(inputs, declared)).detach().copy_(new)
 
     def _by_keyword(self, args: tuple[Any, ...], inputs: dict[str, Any]) -> dict[str, Any]:
         positional = dict(zip(self._keywords, args, strict=False))

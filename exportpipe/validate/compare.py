@@ -7,7 +7,10 @@ from dataclasses import replace
 
 import torch
 
+from exportpipe.validate.row_order import in_order_of
 from exportpipe.validate.samples import Fault, Outcome, Tolerance
+
+type Outputs = Mapping[str, torch.Tensor]
 
 # For each dtype that a result is computed in: rtol, and atol as a share of the output's scale.
 _DEFAULTS = {"float64": (1e-6, 1e-7), "float32": (1e-3, 1e-4), "float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}
@@ -17,7 +20,7 @@ _CHUNK = 1 << 18
 
 def scale_of(tensor: torch.Tensor) -> float:
     """The largest finite magnitude, leaving out mask values such as -1e9 that stand far above the rest."""
-    if not tensor.numel() or not (tensor.is_floating_point() or tensor.is_complex()):
+    if not tensor.numel() or not is_inexact(tensor):
         return 0.0
     tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     low, high = tensor.aminmax()
@@ -34,27 +37,17 @@ def scale_of(tensor: torch.Tensor) -> float:
 
 
 def compare_outputs(
-    actual: Sequence[object],
-    expected: Mapping[str, torch.Tensor],
+    actual: Outputs,
+    expected: Outputs,
     tolerance: Tolerance,
     usual_scales: Sequence[float],
     padding_masks: Sequence[torch.Tensor] = (),
 ) -> Outcome:
-    if len(actual) != len(expected):
-        return Outcome(fault=Fault("wrong-shape", f"{len(actual)} outputs, where eager has {len(expected)}"))
-    outcomes = []
-    for index, (ours, (name, theirs)) in enumerate(zip(actual, expected.items(), strict=True)):
-        ours, usual = torch.as_tensor(ours), usual_scales[index] if index < len(usual_scales) else 0.0
-        if ours.shape != theirs.shape or ours.dtype != theirs.dtype:
-            outcomes.append(
-                Outcome(fault=Fault("wrong-shape", f"`{name}` is {_kind(ours)}; eager's is {_kind(theirs)}"))
-            )
-        elif not theirs.is_floating_point() and not theirs.is_complex():
-            outcomes.append(_exact(name, ours, theirs))
-        elif tolerance.min_sqnr is None:
-            outcomes.append(_close(name, ours, theirs, tolerance, usual))
-        else:
-            outcomes.append(_by_sqnr(name, ours, theirs, tolerance.min_sqnr, padding_masks))
+    actual, usual = in_order_of(expected, actual, tolerance.unordered), dict(zip(expected, usual_scales, strict=False))
+    outcomes = [
+        compare_output(name, actual[name], theirs, tolerance, usual.get(name, 0), padding_masks)
+        for name, theirs in expected.items()
+    ]
     return Outcome(
         fault=next(
             (replace(o.fault, output=name) for o, name in zip(outcomes, expected, strict=True) if o.fault), None
@@ -65,6 +58,53 @@ def compare_outputs(
     )
 
 
+def compare_output(
+    name: str,
+    ours: torch.Tensor,
+    theirs: torch.Tensor,
+    tolerance: Tolerance,
+    usual_scale: float,
+    padding_masks: Sequence[torch.Tensor] = (),
+) -> Outcome:
+    if fault := _other_kind(name, ours, theirs):
+        return Outcome(fault=fault)
+    if not is_inexact(theirs):
+        return _exact(name, ours, theirs)
+    if tolerance.min_sqnr is None:
+        return _close(name, ours, theirs, tolerance, usual_scale)
+    return _by_sqnr(name, ours, theirs, tolerance.min_sqnr, padding_masks)
+
+
+def compare_kinds(actual: Outputs, expected: Outputs, has_finite_inputs: bool) -> Outcome:
+    """All that a quantised artifact promises at edge values: eager's dtypes and ranks, and no NaN of its own."""
+    for name, theirs in expected.items():
+        if (ours := actual[name]).ndim != theirs.ndim or ours.dtype != theirs.dtype:
+            return Outcome(fault=_other_kind(name, ours, theirs))
+        if has_finite_inputs and theirs.isfinite().all() and not ours.isfinite().all():
+            return Outcome(fault=Fault("wrong-result", f"`{name}` has NaN or infinity, and eager's has not"))
+    return Outcome()
+
+
+def is_inexact(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def limits(theirs: torch.Tensor, tolerance: Tolerance, usual_scale: float) -> tuple[float, float, float]:
+    """The relative and the absolute tolerance for an output of eager's, and its scale."""
+    kinds = (str(theirs.real.dtype).removeprefix("torch."), tolerance.precision)
+    rtol, share = max(_DEFAULTS[kind] for kind in kinds if kind)
+    # The usual scale keeps a result that happens to cancel out from being held to its own rounding error.
+    scale = max(scale_of(theirs), usual_scale)
+    atol = share * min(scale, max(10, scale / 10)) if tolerance.atol is None else tolerance.atol
+    return rtol if tolerance.rtol is None else tolerance.rtol, atol, scale
+
+
+def _other_kind(name: str, ours: torch.Tensor, theirs: torch.Tensor) -> Fault | None:
+    if ours.shape == theirs.shape and ours.dtype == theirs.dtype:
+        return None
+    return Fault("wrong-shape", f"`{name}` is {_kind(ours)}; eager's is {_kind(theirs)}")
+
+
 def _exact(name: str, ours: torch.Tensor, theirs: torch.Tensor) -> Outcome:
     if torch.equal(ours, theirs):
         return Outcome(max_abs_error=0.0, tolerance_used=0.0)
@@ -73,12 +113,7 @@ def _exact(name: str, ours: torch.Tensor, theirs: torch.Tensor) -> Outcome:
 
 
 def _close(name: str, ours: torch.Tensor, theirs: torch.Tensor, tolerance: Tolerance, usual: float) -> Outcome:
-    kinds = (str(theirs.real.dtype).removeprefix("torch."), tolerance.precision)
-    rtol, share = max(_DEFAULTS[kind] for kind in kinds if kind)
-    # The usual scale keeps a result that happens to cancel out from being held to its own rounding error.
-    scale = max(scale_of(theirs), usual)
-    rtol = rtol if tolerance.rtol is None else tolerance.rtol
-    atol = share * min(scale, max(10, scale / 10)) if tolerance.atol is None else tolerance.atol
+    rtol, atol, scale = limits(theirs, tolerance, usual)
     worst = used = needed = 0.0
     for our, their in zip(_chunks(ours), _chunks(theirs), strict=True):
         error = (our - their).abs()

@@ -5,6 +5,7 @@ import os
 import random
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,9 +32,12 @@ class Inputs:
     def __init__(self, entry: Entry, seed: int) -> None:
         self.entry, self.method, self.seed = entry, entry.method, seed
         self.contract = MethodContract([input_contract(path, leaf) for path, leaf in entry.leaves], [])
+        self.stored: dict[Sample, list[torch.Tensor]] = {}
 
     def make(self, sample: Sample) -> list[torch.Tensor]:
         """`data:N` is the Nth real example. `like_data` is real examples, cut or repeated to the sample's sizes."""
+        if sample.draw < 0:
+            return [tensor.clone() for tensor in self.stored[sample]]
         if sample.values.startswith("data:"):
             return [tensor.clone() for tensor in self.data[int(sample.values.removeprefix("data:"))][1]]
         identity = (self.seed, sample.method, sorted(sample.dims.items()), sample.values, sample.draw)
@@ -66,9 +70,11 @@ class Inputs:
                 examples += [(self._dims_of(flat), flat) for flat in found]
         return examples
 
-    def add_example(self, example: Any) -> None:
-        flat = self._flattened(example, None)
-        self.data.append((self._dims_of(flat), flat))
+    def stored_as(self, sample: Sample, flat: list[torch.Tensor]) -> Sample:
+        """A sample of that kind, whose inputs are these from now on."""
+        flat = self._flattened(dict(zip([declared.name for declared in self.contract.inputs], flat, strict=True)), None)
+        self.stored[sample := replace(sample, dims=self._dims_of(flat), draw=-1 - len(self.stored))] = flat
+        return sample
 
     def _dims_of_sample(self, sample: Sample) -> Sizes:
         sizes = [[size.evaluate(sample.dims) for size in declared.sizes] for declared in self.contract.inputs]

@@ -1,158 +1,123 @@
-"""Runs the untouched eager model, which is the only reference, and tests the config's claims about it."""
+"""Records eager's results on the samples, and tests the config's claims about the model."""
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from exportpipe._upstream.exporting import buffer_slots
 from exportpipe.capture.data_calls import DataCall, DataCalls, result_values
-from exportpipe.capture.entry import Entry
 from exportpipe.capture.facts import named_sizes
 from exportpipe.capture.taps import tapped
-from exportpipe.config.interpolation import with_environment
-from exportpipe.config.spec import Spec
 from exportpipe.locations import current_location
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes.expr import describe
-from exportpipe.user_code import blamed
-from exportpipe.validate.compare import compare_outputs, scale_of
-from exportpipe.validate.inputs import Inputs
-from exportpipe.validate.samples import Episode, References, Sample, SampleError, Tolerance
-from exportpipe.validate.store import Call, write_call
-
-_NUDGES, _ROUNDING = 8, 1e-6
-
-
-class _Saved(NamedTuple):
-    table: dict[str, torch.Tensor]
-    key: str
-    buffer: torch.Tensor
-    values: torch.Tensor
+from exportpipe.validate.compare import Outputs, compare_outputs, scale_of
+from exportpipe.validate.eager import Eager
+from exportpipe.validate.samples import Episode, References, Sample, SampleError, Tolerance, is_extreme, is_finite
+from exportpipe.validate.store import write_call
 
 
 class Oracle:
-    def __init__(self, spec: Spec, model: torch.nn.Module, entries: Mapping[str, Entry]) -> None:
-        self.model, self.entries = model, entries
-        self.device = with_environment(spec.model.device)
-        self.inputs = {name: Inputs(entry, spec.validation.seed) for name, entry in entries.items()}
+    def __init__(self, eager: Eager) -> None:
+        self.eager = eager
         self.checked_for_randomness: set[str] = set()
-        self.initial = self._state()
 
-    def references(self, episodes: list[Episode], watched: Collection[str], path: Path) -> References:
-        """Write eager's results to `path`. For `watched` methods, also note data-dependent sizes and test checks."""
-        references, scales = References(path, episodes), defaultdict(list)
+    def references(self, episodes: list[Episode], path: Path) -> References:
+        """Write eager's results to `path`."""
+        references, scales, variety = References(path, episodes), defaultdict(list), _Variety()
         with path.open("wb") as file:
-            for episode in episodes:
-                self._restore(self.initial)
-                for step, sample in enumerate(episode):
-                    flat = self.inputs[sample.method].make(sample)
-                    try:
-                        outputs = self._reference(sample, flat, references if sample.method in watched else None)
-                    except ProblemError as error:
-                        # No config promises a row of padding alone, so it counts only where eager takes it.
-                        if sample.values.startswith("empty_row"):
-                            break
-                        problem = replace(error.problem, dims=sample.dims, method=sample.method)
-                        raise SampleError(problem, episode[: step + 1]) from error
-                    if sample.values.startswith("empty_row") and not all(o.isfinite().all() for o in outputs.values()):
-                        break
-                    write_call(file, Call(episode[: step + 1], flat, outputs))
-                    if sample.values == "typical":
-                        scales[sample.method].append([scale_of(output) for output in outputs.values()])
+            for number, episode in enumerate(episodes):
+                for step, (flat, outputs) in enumerate(self._defined_calls(episode, references)):
+                    write_call(file, (number, step), flat, outputs)
+                    if is_finite(so_far := episode[: step + 1]):
+                        variety.note(episode[step].method, outputs)
+                    if episode[step].values == "typical" and not is_extreme(so_far):
+                        scales[episode[step].method].append([scale_of(output) for output in outputs.values()])
         references.scales = {m: [statistics.median(s) for s in zip(*rows, strict=False)] for m, rows in scales.items()}
+        references.varying = variety.varying
         return references
-
-    def is_unstable(self, sample: Sample) -> bool:
-        """Whether eager misses its own result when inputs and weights move by a rounding error, as it does at a tie."""
-        flat = self.inputs[sample.method].make(sample)
-        usual = {name: output.clone() for name, output in self.replaying((sample,))().items()}
-        weights = [(weight, weight.data) for weight in self.model.parameters()]
-        try:
-            for _ in range(_NUDGES):
-                for weight, exact in weights:
-                    weight.data = _nudged(exact)
-                self._restore(self.initial)
-                if compare_outputs([*self.call(sample, [*map(_nudged, flat)]).values()], usual, Tolerance(), []).fault:
-                    return True
-            return False
-        finally:
-            for weight, exact in weights:
-                weight.data = exact
 
     def tapped_references(self, episode: Episode, path: Path) -> References:
         """Eager's results for a program from `capture_tapped`."""
-        self._restore(self.initial)
+        self.eager.restart(episode[0].ahead)
         with path.open("wb") as file:
             for step, sample in enumerate(episode):
-                flat = self.inputs[sample.method].make(sample)
-                with tapped(self.model) as taps:
-                    outputs = self.call(sample, flat)
-                write_call(file, Call(episode[: step + 1], flat, taps | outputs))
+                flat = self.eager.make(sample)
+                with tapped(self.eager.model) as taps:
+                    outputs = self.eager.call(sample, flat)
+                write_call(file, (0, step), flat, taps | outputs)
         return References(path, [episode])
 
-    def call(self, sample: Sample, flat: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-        doing = f"the config promises more than the model does; at {describe(sample.dims)} eager raises"
-        doing += f" on {sample.values} values" * (sample.values != "typical")
-        advice = "narrow `dims`, `relations` or `range` to what the model takes, or make valid inputs with `samples`"
-        with blamed("eager-fails", doing, suggestion=advice), torch.no_grad():
-            own = [tensor.to(self.device, copy=True) for tensor in flat]
-            return self.entries[sample.method].call(own, lambda tensor, _: int(tensor))
+    def _defined_calls(self, episode: Episode, references: References) -> Iterator[tuple[list[torch.Tensor], Outputs]]:
+        """Inputs and outputs, up to a call that no config promises and that eager does not take."""
+        self.eager.restart(episode[0].ahead)
+        for step, sample in enumerate(episode):
+            so_far, is_padding = episode[: step + 1], sample.way == "empty_row"
+            try:
+                flat = self.eager.make(sample)
+                outputs = self._reference(sample, flat, references)
+            except ProblemError as error:
+                is_a_false_claim = error.problem.code == "check-false" and is_finite(so_far)
+                if is_padding or (is_extreme(so_far) and not is_a_false_claim):
+                    return
+                if error.problem.code == "samples":
+                    raise
+                raise SampleError(replace(error.problem, dims=sample.dims, method=sample.method), so_far) from error
+            if is_padding and not all(output.isfinite().all() for output in outputs.values()):
+                return
+            yield flat, outputs
 
-    def replaying(self, episode: Episode) -> Callable[[], dict[str, torch.Tensor]]:
-        """Bring the model to the state before the episode's last call, and return that call."""
-        self._restore(self.initial)
-        for sample in episode[:-1]:
-            self.call(sample, self.inputs[sample.method].make(sample))
-        return partial(self.call, episode[-1], self.inputs[episode[-1].method].make(episode[-1]))
-
-    def _reference(self, sample: Sample, flat: list[torch.Tensor], watch: References | None) -> dict[str, torch.Tensor]:
+    def _reference(self, sample: Sample, flat: list[torch.Tensor], references: References) -> Outputs:
+        eager, checks = self.eager, self.eager.entries[sample.method].method.checks
         is_first = sample.method not in self.checked_for_randomness
-        before = self._state() if watch or is_first else []
-        if watch:
+        is_watched = bool(eager.captured) and bool(checks or eager.captured[sample.method].data_dependent)
+        if not is_first and not is_watched:
+            return eager.call(sample, flat)
+        before = eager.moment()
+        if is_watched:
             # In a call of its own: a function mode switches some of torch's fast paths off.
-            checks = self.entries[sample.method].method.checks
-            with DataCalls(checks, partial(_observe, sample, watch)).watching(self.model):
-                self.call(sample, flat)
-            self._restore(before)
-        outputs = self.call(sample, flat)
+            with DataCalls(checks, partial(_observe, sample, references)).watching(eager.model):
+                eager.call(sample, flat)
+            before.restore()
+        outputs = eager.call(sample, flat)
         if is_first:
             self.checked_for_randomness.add(sample.method)
             outputs = {name: output.clone() for name, output in outputs.items()}
-            self._restore(before)
-            if compare_outputs(list(self.call(sample, flat).values()), outputs, Tolerance(), []).fault:
+            before.restore()
+            if compare_outputs(eager.call(sample, flat), outputs, Tolerance(), []).fault:
                 raise ProblemError(self._not_repeatable(sample, flat))
         return outputs
 
     def _not_repeatable(self, sample: Sample, flat: list[torch.Tensor]) -> Problem:
         with _FirstDraw() as watcher:
-            self.call(sample, flat)
+            self.eager.call(sample, flat)
         if watcher.location is None:
-            message = "the model is random, or keeps state outside its buffers: two equal calls in eval mode differ"
-            return Problem(
-                "model-random", message, suggestion="keep state with `register_buffer`; pass noise as an input"
-            )
+            message = "the model is random, or keeps state that cannot be reset: two equal calls in eval mode differ"
+            return Problem("model-random", message, suggestion="keep state in tensors; pass noise as an input")
         message = "the model is random even in eval mode: two equal calls differ, so no artifact can match it"
         advice = "pass the noise as an input, or make this call depend on `self.training`"
         return Problem("model-random", message, watcher.location, suggestion=advice)
 
-    def _state(self) -> list[_Saved]:
-        return [_Saved(table, key, table[key], table[key].clone()) for _, table, key in buffer_slots(self.model)]
 
-    def _restore(self, state: list[_Saved]) -> None:
-        for saved in state:
-            saved.table[saved.key] = saved.buffer
-            if not torch.equal(saved.buffer, saved.values):
-                saved.buffer.detach().copy_(saved.values)
+class _Variety:
+    """Finds the outputs that are not empty, one number throughout, or the same tensor on every sample."""
 
+    def __init__(self) -> None:
+        self.varying: set[tuple[str, str]] = set()
+        self.first: dict[tuple[str, str], torch.Tensor] = {}
 
-def _nudged(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor * (1 + _ROUNDING * torch.randn_like(tensor)) if tensor.is_floating_point() else tensor
+    def note(self, method: str, outputs: Outputs) -> None:
+        for name, output in outputs.items():
+            if (key := (method, name)) not in self.varying and output.numel():
+                values = output.nan_to_num().flatten()
+                values = values[:1] if (values == values[0]).all() else values
+                if not torch.equal(self.first.setdefault(key, values), values):
+                    self.varying.add(key)
 
 
 class _FirstDraw(torch.overrides.TorchFunctionMode):

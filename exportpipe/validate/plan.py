@@ -1,8 +1,8 @@
 """Picks what to test. It depends on the config and the model, never on the machine. Imports no torch."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+import math
+from collections.abc import Iterable, Iterator
 
 from exportpipe.config.spec import Method, Spec, TensorInput, flat_name, leaves, sizes_of
 from exportpipe.findings import Audit, Captured
@@ -13,14 +13,14 @@ from exportpipe.shapes.cover import Gap
 from exportpipe.shapes.domain import Domain
 from exportpipe.shapes.expr import Expr, Sizes, apply, describe
 from exportpipe.shapes.search import UndecidedError
-from exportpipe.validate.samples import Episode, Sample
+from exportpipe.validate.samples import FOR_ANY_DTYPE, FOR_FLOATS, NOT_FINITE, Sample
 
 # In units of `Captured.work`: what one method's samples may cost together, and what any call costs.
 _BUDGET = 1_000_000_000
 _CALL = 400_000
 _INTERIOR = (6, 64)
-_CALLS_PER_EPISODE = 4
 _MOST_INPUTS_VARIED_ALONE = 6
+_FEWEST_EDGES = 4
 
 
 def affordable(work: int) -> int:
@@ -62,9 +62,46 @@ def base_samples(spec: Spec, method: Method, captured: Captured | None) -> list[
         chosen |= {Sample(method.name, sampling.largest(domain), end, origin="values"): None for end in ("low", "high")}
     # Where the data matters, or shapes are few, more draws stand in for more shapes.
     wanted = min(24, affordable(work)) if method.samples or (captured and captured.data_dependent) else 0
-    for draw in range(1, 1 + max(wanted, 4 - len(chosen))):
+    for draw in range(1, 1 + max(wanted, 2 - len(chosen))):
         chosen[Sample(method.name, points[draw % len(points)], draw=draw, origin="values")] = None
-    return list(chosen)
+    return [*chosen, *(edge_samples(method, captured) if captured else ())]
+
+
+def edge_samples(method: Method, captured: Captured) -> list[Sample]:
+    """Each kind of edge value at one size, and at more for a cheap model."""
+    tensors = {
+        flat_name(p): leaf for p, leaf in leaves(method.inputs) if isinstance(leaf, TensorInput) and not leaf.fill
+    }
+    floats = [leaf for leaf in tensors.values() if "float" in leaf.dtype]
+    kinds: list[tuple[str, ...]] = [FOR_ANY_DTYPE] if tensors else []
+    kinds += [FOR_FLOATS] if floats else []
+    kinds += [NOT_FINITE] if any(leaf.range is None for leaf in floats) else []
+    ways = [way for turn in itertools.zip_longest(*kinds) for way in turn if way]
+    point = cheap_point(method.domain, captured.work)
+    room = calls_within_budget(method.domain, captured.work, point) // 8
+    samples = [Sample(method.name, point, way, origin="values") for way in ways[: max(room, _FEWEST_EDGES)]]
+    more = []
+    if len(tensors) > 1:
+        alone = itertools.product(["zeros", "large", *NOT_FINITE], list(tensors)[:_MOST_INPUTS_VARIED_ALONE])
+        more += [(point, f"{way}:{name}") for way, name in alone if way in ways]
+    if affordable(captured.work) > 500:
+        more += itertools.product([sampling.smallest(method.domain), sampling.largest(method.domain)], ways)
+    samples += [Sample(method.name, dims, way, origin="values") for dims, way in more[: max(room - len(samples), 0)]]
+    return list(dict.fromkeys(samples))
+
+
+def cheap_point(domain: Domain, work: int) -> Sizes:
+    """An ordinary size, or for a costly model a small one at which no axis has shrunk to a single element."""
+    usual = sampling.example(domain)
+    if calls_within_budget(domain, work, usual) > 500:
+        return usual
+    return sampling.nearest(domain, {dim.name: min(usual[dim.name], dim.sizes[0] + 5) for dim in domain.dims})
+
+
+def calls_within_budget(domain: Domain, work: int, point: Sizes) -> int:
+    """Takes the work to grow with each dim, from a hundredth that reading the weights costs at any size."""
+    share = math.prod(point[dim.name] / max(dim.sizes[-1], 1) for dim in domain.dims)
+    return _BUDGET // (int(work * max(share, 0.01)) + _CALL)
 
 
 def audit_shapes(audit: Audit, domain: Domain, work: int, tested: list[Sizes]) -> list[Sizes]:
@@ -77,27 +114,6 @@ def audit_shapes(audit: Audit, domain: Domain, work: int, tested: list[Sizes]) -
     for condition in audit.assumed[:200]:
         points += _missing_side(condition, domain, tested + points)
     return sampling.unique(points)
-
-
-def episodes_of(spec: Spec, samples: list[Sample], captured: Mapping[str, Captured]) -> list[Episode]:
-    """With state, calls go in short series that take the methods in turn, so that each sees the others' writes."""
-    if not any(summary.writes for summary in captured.values()):
-        return [(sample,) for sample in samples]
-    queues = [[sample for sample in samples if sample.method == method] for method in spec.methods]
-    calls = [sample for turn in itertools.zip_longest(*queues) for sample in turn if sample]
-    # One more than a multiple of the methods, so that each method gets to start a series.
-    length = _CALLS_PER_EPISODE if len(queues) == 1 else 2 * len(queues) + 1
-    episodes = [tuple(calls[start : start + length]) for start in range(0, len(calls), length)]
-    return [e if len(e) > 1 else (*e, replace(e[0], draw=e[0].draw + 1)) for e in episodes]
-
-
-def declared_episodes(spec: Spec) -> list[Episode]:
-    def sample(step: int, method: str, sizes: Sizes) -> Sample:
-        domain = spec.methods[method].domain
-        own = {dim: size for dim, size in sizes.items() if dim in domain.names}
-        return Sample(method, sampling.typical(domain, own), draw=step, origin="sequence")
-
-    return [tuple(sample(step, *call) for step, call in enumerate(calls)) for calls in spec.validation.sequences]
 
 
 def _where_an_axis_is_0_or_1(method: Method) -> Iterator[Sizes]:
@@ -122,7 +138,7 @@ def _value_variants(method: Method, captured: Captured | None) -> list[str]:
     masks = [name for name, leaf in tensors.items() if leaf.fill == "padding_mask"]
     varied = [n for n, leaf in tensors.items() if leaf.range or (not leaf.fill and (on_data or leaf.dtype == "bool"))]
     varied += masks
-    variants = ["low", "high"] * bool(varied) + ["one", "small", "large", "zeros"] * on_data
+    variants = ["low", "high"] * bool(varied) + ["one"] * on_data
     if len(varied) > 1:
         variants += [f"{end}:{name}" for name in varied[:_MOST_INPUTS_VARIED_ALONE] for end in ("low", "high")]
     return variants + ["empty_row:"] * bool(masks)

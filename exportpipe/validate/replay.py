@@ -23,14 +23,14 @@ def save_episode(episode: Episode, inputs: Mapping[str, Inputs], path: Path) -> 
 
 
 def load_episode(path: Path, inputs: Mapping[str, Inputs]) -> Episode:
-    """Adds the saved inputs to the methods' real examples, and returns the calls that use them."""
+    """Stores the saved inputs, and returns the calls that use them."""
     with safe_open(path, "pt") as file:
         calls = [Sample(**call) for call in json.loads(file.metadata()["calls"])]
     tensors, episode = load_file(path), []
     for step, sample in enumerate(calls):
         source = inputs[sample.method]
-        source.add_example({d.name: tensors[_key(step, len(calls), d.name)] for d in source.contract.inputs})
-        episode.append(replace(sample, values=f"data:{len(source.data) - 1}", origin="replay"))
+        flat = [tensors[_key(step, len(calls), declared.name)] for declared in source.contract.inputs]
+        episode.append(source.stored_as(replace(sample, origin="replay"), flat))
     return tuple(episode)
 
 

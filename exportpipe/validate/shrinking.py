@@ -29,7 +29,7 @@ def shrink[Failure](
 
     if len(episode) > 1:
         fails(episode[-1:])
-    if episode[-1].values.startswith("data:"):
+    if episode[-1].way == "data" or episode[-1].draw < 0:
         return episode, failure
     for dim in domain.dims:
         passing, wanted = dim.sizes[0] - 1, dim.sizes[0]

@@ -1,33 +1,38 @@
 """Calls and eager's results, in a scratch file that one worker writes and others read."""
 
 import pickle
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 import torch
 
-from exportpipe.validate.samples import Episode
+from exportpipe.validate.samples import Episode, References
+
+# The number of an episode, and of a call in it.
+type Position = tuple[int, int]
 
 
 class Call(NamedTuple):
     """`episode` ends with this call."""
 
+    position: Position
     episode: Episode
     inputs: list[torch.Tensor]
     outputs: dict[str, torch.Tensor]
 
 
-def write_call(file: IO[bytes], call: Call) -> None:
-    record = call.episode, _packed(call.inputs), list(call.outputs), _packed(list(call.outputs.values()))
-    pickle.dump(record, file, protocol=5)
+def write_call(
+    file: IO[bytes], position: Position, inputs: Sequence[torch.Tensor], outputs: Mapping[str, torch.Tensor]
+) -> None:
+    pickle.dump((position, _packed(inputs), list(outputs), _packed(list(outputs.values()))), file, protocol=5)
 
 
-def read_calls(path: Path) -> Iterator[Call]:
-    with path.open("rb") as file:
+def read_calls(references: References) -> Iterator[Call]:
+    with references.path.open("rb") as file:
         while file.peek(1):
-            episode, inputs, names, outputs = pickle.load(file)
-            yield Call(episode, _unpacked(inputs), dict(zip(names, _unpacked(outputs), strict=True)))
+            (number, step), inputs, names, outputs = pickle.load(file)
+            named = dict(zip(names, _unpacked(outputs), strict=True))
+            yield Call((number, step), references.episodes[number][: step + 1], _unpacked(inputs), named)
 
 
 def _packed(tensors: Sequence[torch.Tensor]) -> list[Any]:

@@ -1,0 +1,109 @@
+"""Eager as it would be with other rounding: in float64, or with the errors that any right kernel may make."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from exportpipe._upstream.float_limits import limits_as_of
+from exportpipe._upstream.names import TorchDispatchMode, aten, pytree, schema_of
+
+_CASTS = {torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16}
+# Ops that add many terms, in an order of the kernel's choice.
+_SUMS = re.compile(
+    r"mm$|mv$|dot$|matmul|linear|conv|norm|softmax|attention|rnn|lstm|gru|fft|sum|mean|^var|^std|prod|avg_pool|cdist"
+    r"|upsample_.*(linear|cubic)|grid_sampler|scatter_add|index_add|scatter_reduce|embedding_bag|transformer|linalg"
+)
+# Ops whose last bits IEEE 754 leaves open. All others, comparisons and `round` among them, have one right result.
+_APPROXIMATED = re.compile(
+    r"a?(sin|cos|tan)h?|atan2|exp\w?\d?|log.*|erf\w*|r?sqrt|pow|sigmoid|[gs]?[ei]lu|softplus|mish"
+)
+
+
+@contextmanager
+def in_float64(tensors: list[torch.Tensor]) -> Iterator[None]:
+    """`tensors` are the model's own, which are widened for the time."""
+    narrow = list({id(tensor): (tensor, tensor.data) for tensor in tensors if tensor.is_floating_point()}.values())
+    default = torch.get_default_dtype()
+    try:
+        for tensor, values in narrow:
+            tensor.data = values.double()
+        torch.set_default_dtype(torch.float64)
+        with limits_as_of(narrow[0][1].dtype if narrow else default), _Widened():
+            yield
+    finally:
+        torch.set_default_dtype(default)
+        for tensor, values in narrow:
+            tensor.data = values
+
+
+class _Widened(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = pytree.tree_map(_widened, (args, kwargs or {}))
+        return args[0].double() if func in _CASTS else func(*args, **kwargs)
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, torch.dtype) and value.is_floating_point:
+        return torch.float64
+    return value.double() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
+
+
+class OtherKernels(TorchDispatchMode):
+    """Moves what inexact ops take and give by up to `ulps` units in the last place of their dtype, or of `precision`.
+
+    With `breaks_ties`, it also makes the other choice wherever kernels are not held to one.
+    """
+
+    supports_higher_order_operators = True
+
+    def __init__(self, seed: int, ulps: float, precision: str | None, breaks_ties: bool) -> None:
+        super().__init__()
+        self.generator, self.ulps, self.breaks_ties = torch.Generator().manual_seed(seed), ulps, breaks_ties
+        self.least_step = torch.finfo(getattr(torch, precision)).eps if precision else 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.__name__.partition(".")[0]
+        if self.breaks_ties and (result := _other_choice(func, name, args, kwargs)) is not None:
+            return result
+        is_sum = bool(_SUMS.search(name))
+        if not (is_sum or _APPROXIMATED.fullmatch(name)) or schema_of(func).is_mutable:
+            return func(*args, **kwargs)
+        if is_sum:
+            # Moving a layer's input does as much as moving its weights, at less cost.
+            moved = 2 if name.startswith(("add", "badd")) else 1
+            args = (*self._moved(args[:moved]), *args[moved:])
+        return self._moved(func(*args, **kwargs))
+
+    def _moved(self, values: Any) -> Any:
+        def move(tensor: torch.Tensor) -> torch.Tensor:
+            if not tensor.is_floating_point() and not tensor.is_complex():
+                return tensor
+            step = max(torch.finfo(tensor.dtype).eps, self.least_step) * self.ulps
+            noise = torch.empty(tensor.shape).uniform_(-step, step, generator=self.generator).to(tensor.device)
+            return torch.where(tensor.isfinite(), tensor + tensor * noise.to(tensor.dtype), tensor)
+
+        return pytree.tree_map_only(torch.Tensor, move, values)
+
+
+def _other_choice(func: Any, name: str, args: Any, kwargs: Any) -> Any:
+    if name == "topk" and args[0].ndim:
+        dim = args[2] if len(args) > 2 else -1
+        shuffled = torch.randperm(args[0].shape[dim], device=args[0].device)
+        values, indices = func(args[0].index_select(dim, shuffled), *args[1:], **kwargs)
+        return values, shuffled[indices]
+    if "max_pool" in name and args[0].is_floating_point():
+        return func(args[0].nan_to_num(-torch.inf, torch.inf, -torch.inf), *args[1:], **kwargs)
+    is_cast = func is aten("_to_copy") and kwargs.get("dtype") not in (None, torch.bool)
+    if (
+        is_cast
+        and args[0].is_floating_point()
+        and not (kwargs["dtype"].is_floating_point or kwargs["dtype"].is_complex)
+    ):
+        # C leaves the result open where the integer cannot hold the value.
+        limits = torch.iinfo(kwargs["dtype"])
+        return func(torch.where((args[0] > limits.min - 1.0) & (args[0] < limits.max + 1.0), args[0], 1), **kwargs)
+    return None
