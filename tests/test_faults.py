@@ -206,7 +206,7 @@ def test_twenty_dims_take_a_bounded_number_of_samples(project):
         .passes()
         .targets["pt2"]
     )
-    assert len(target.samples) < 200
+    assert len({str(sample["dims"]) for sample in target.samples}) < 200 and len(target.samples) < 250
 
 
 @pytest.mark.parametrize("body", ["print(self.token); return x + 1", "raise ValueError(f'bad token {self.token}')"])

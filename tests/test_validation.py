@@ -160,7 +160,7 @@ def test_an_artifact_that_needs_the_models_code_does_not_pass(project):
 
 def _fault(actual, expected, **tolerance):
     fault = compare_outputs(
-        [torch.as_tensor(actual)], {"y": torch.as_tensor(expected)}, Tolerance(**tolerance), []
+        {"y": torch.as_tensor(actual)}, {"y": torch.as_tensor(expected)}, Tolerance(**tolerance), []
     ).fault
     return fault and fault.code
 
@@ -189,7 +189,8 @@ def test_sqnr_fails_a_doubled_output_and_leaves_padding_out():
         "quantization-error",
     )
     assert (
-        compare_outputs([signal * mask.unsqueeze(-1)], {"y": signal}, Tolerance(min_sqnr=15), [], [mask]).fault is None
+        compare_outputs({"y": signal * mask.unsqueeze(-1)}, {"y": signal}, Tolerance(min_sqnr=15), [], [mask]).fault
+        is None
     )
 
 

@@ -127,6 +127,17 @@ def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
     return slot.proxy.node if slot else None
 
 
+def is_made_of_weights(tensor: torch.Tensor) -> bool:
+    """Whether the running trace made this tensor from parameters alone, by ops of one operand."""
+    base = tensor._base if tensor._base is not None else tensor
+    node = node_of(base)
+    while node is not None and len(node.all_input_nodes) == 1:
+        node = node.all_input_nodes[0]
+    mode: Any = get_proxy_mode()
+    sources = [source for source, slot in mode.tracer.tensor_tracker.items() if slot.proxy.node is node] if node else []
+    return any(isinstance(source, torch.nn.Parameter) for source in sources)
+
+
 def is_constant(tensor: torch.Tensor) -> bool:
     """Whether the running trace knows this tensor's values."""
     mode: Any = get_proxy_mode()

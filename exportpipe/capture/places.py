@@ -29,7 +29,9 @@ ABSENT = object()
 
 def roots_of(model: torch.nn.Module) -> dict[str, Any]:
     """The model, the user's own Python modules, and the classes and Python modules that define its layers."""
-    classes = {kind for module in model.modules() for kind in type(module).__mro__ if _is_models(kind)}
+    classes = {
+        kind for module in model.modules() for kind in type(module).__mro__ if is_model_file(_file_of_class(kind))
+    }
     modules = {name: module for name, module in list(sys.modules.items()) if is_user_file(_file_of(module))}
     modules |= {kind.__module__: sys.modules[kind.__module__] for kind in classes}
     return {"": model} | modules | {f"{kind.__module__}:{kind.__qualname__}": kind for kind in classes}
@@ -57,7 +59,7 @@ class Snapshot:
             self._holders.append((holder, members))
             for key, value in members.items():
                 is_plain = type(value) in _PLAIN
-                inner = None if is_plain or id(value) in seen or len(place) > _DEEPEST else _inside(value)
+                inner = None if is_plain or id(value) in seen or len(place) > _DEEPEST else _inside(value, place)
                 if inner is not None:
                     seen.add(id(value))
                     pending.append(((*place, key), value, inner))
@@ -82,7 +84,7 @@ class Snapshot:
     def restore(self) -> None:
         for holder, members in self._holders:
             now = _members(holder) or {}
-            if len(now) != len(members) or any(now.get(key, ABSENT) is not value for key, value in members.items()):
+            if len(now) != len(members) or not all(_is_same(now.get(key, ABSENT), members[key]) for key in members):
                 _refill(holder, members, now)
         for place, mark in self._marks.items():
             if not isinstance(value := self.values[place], torch.Tensor) and _mark(value) != mark:
@@ -105,24 +107,27 @@ def put(roots: dict[str, Any], place: Place, value: Any) -> None:
         _assign(holder, key, value)
 
 
-def _inside(value: Any) -> dict[Any, Any] | None:
+def _inside(value: Any, owner: Place) -> dict[Any, Any] | None:
     """None for what counts as one value."""
     if isinstance(value, (dict, *_SEQUENCES)):
-        items: Iterable[Any] = value.values() if isinstance(value, dict) else value
+        items: Iterable[Any] = dict.values(value) if isinstance(value, dict) else value
         return None if len(value) > _MOST_ITEMS and _PLAIN.issuperset(map(type, items)) else _members(value)
     if isinstance(value, FunctionType):
         return _members(value) if is_user_file(value.__code__.co_filename) else None
     if isinstance(value, type):
-        return _members(value) if is_user_file(_file_of(sys.modules.get(value.__module__))) else None
+        return _members(value) if is_user_file(_file_of_class(value)) else None
     if isinstance(value, torch.Tensor | ModuleType):
         return None
     is_holder = isinstance(value, torch.nn.Module | SimpleNamespace | CellType | MethodType | partial)
-    return _members(value) if is_holder or _is_models(type(value)) else None
+    # A library's object that only a global holds is a logger or a progress bar, not part of the model.
+    is_wanted = is_user_file if owner[0] else is_model_file
+    return _members(value) if is_holder or is_wanted(_file_of_class(type(value))) else None
 
 
 def _members(holder: Any) -> dict[Any, Any] | None:
     if isinstance(holder, dict):
-        return dict(holder)
+        # Past any `__getitem__` of its own, which may make a new object each time.
+        return dict(dict.items(holder))
     if isinstance(holder, _SEQUENCES):
         return dict(enumerate(holder))
     if isinstance(holder, torch.nn.Module):
@@ -160,7 +165,7 @@ def _refill(holder: Any, members: dict[Any, Any], now: dict[Any, Any]) -> None:
     for key in now.keys() - members.keys():
         delattr(holder, key) if isinstance(holder, type) else object.__delattr__(holder, key)
     for key, value in members.items():
-        if now.get(key, ABSENT) is not value:
+        if not _is_same(now.get(key, ABSENT), value):
             _assign(holder, key, value)
 
 
@@ -192,11 +197,16 @@ def _file_of(module: Any) -> str:
     return file if isinstance(file, str) and file.endswith(".py") and file.startswith("/") else "<none>"
 
 
-def _is_models(kind: type) -> bool:
-    return is_model_file(_file_of(sys.modules.get(kind.__module__)))
+def _file_of_class(kind: type) -> str:
+    return _file_of(sys.modules.get(kind.__module__))
 
 
 @cache
 def _slots(kind: Any) -> list[str]:
-    named = ((key, value) for base in kind.__mro__ for key, value in vars(base).items())
+    named = (
+        (key, value)
+        for base in kind.__mro__
+        if base is partial or "__slots__" in vars(base)
+        for key, value in vars(base).items()
+    )
     return [key for key, value in named if isinstance(value, MemberDescriptorType) and not key.startswith("__")]

@@ -131,4 +131,6 @@ def _require_same_shape(name: str, buffer: torch.Tensor, new: Any) -> None:
         node = exporting.node_of(new) if is_tensor else None
         message = f"`{name}` changes its shape; state must keep its shape"
         advice = "allocate it at its largest size, and write into that"
-        raise ProblemError(Problem("state", message, from_stack_trace(node.stack_trace if node else None), suggestion=advice))
+        raise ProblemError(
+            Problem("state", message, from_stack_trace(node.stack_trace if node else None), suggestion=advice)
+        )

@@ -34,6 +34,7 @@ CATALOG = {
     "pool3d": Entry("executorch", "Pools three axes with the 2-D kernels."),
     "complex_numbers": Entry("executorch, onnx", "Computes `stft`, FFTs and complex arithmetic on real pairs.", False),
     "missing_kernels": Entry("executorch, onnx, aoti", "Expresses ops that have no kernel through ones that do."),
+    "edge_values": Entry("executorch, onnx", "Gives eager's results at zero, infinity, NaN and large numbers."),
     "size_arithmetic": Entry(
         "executorch, onnx, pt2",
         "Gives arithmetic on sizes Python's signs and precision; adds missing operators.",

@@ -51,6 +51,7 @@ def describe_samples(report: TargetReport, outcomes: list[Outcome], references: 
         row |= {"status": "failed" if outcome.fault else "passed", "max_abs_error": outcome.max_abs_error}
         optional: dict[str, Any] = {"tolerance_used": outcome.tolerance_used, "sqnr": outcome.sqnr}
         optional |= {"accepted_as": outcome.accepted_as, "ahead": sample.ahead or None}
+        optional |= {"extreme": is_extreme(outcome.episode) or None}
         optional |= {"call": len(outcome.episode)} if len(outcome.episode) > 1 else {}
         report.samples.append(row | {key: value for key, value in optional.items() if value is not None})
     for name, coverage in report.coverage.items():

@@ -45,7 +45,9 @@ class TargetReport:
             setattr(self, name, redact(getattr(self, name)))
 
     def max_abs_error(self, method: str | None = None) -> float | None:
-        errors = (sample.get("max_abs_error") for sample in self.samples if method in (None, sample["method"]))
+        """On ordinary samples: an input a thousand times as large has an error to match."""
+        ordinary = (s for s in self.samples if method in (None, s["method"]) and not s.get("extreme"))
+        errors = (sample.get("max_abs_error") for sample in ordinary)
         return max((error for error in errors if error is not None), default=None)
 
 

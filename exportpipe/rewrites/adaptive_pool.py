@@ -16,15 +16,24 @@ def _windows(size: Any, count: Any, device: torch.device) -> tuple[torch.Tensor,
     return position * size // count, ((position + 1) * size + (count - 1)) // count
 
 
+def sum_of_windows(
+    x: torch.Tensor, axis: int, position: torch.Tensor, inside: torch.Tensor, weights: torch.Tensor
+) -> torch.Tensor:
+    """The others are windows by members. A product with one matrix of weights would spread NaN through its zeros."""
+    inside, weights = (part.reshape(*part.shape, *[1] * (x.ndim - 1 - axis)) for part in (inside, weights))
+    members = x.index_select(axis, position.clamp(max=x.shape[axis] - 1).flatten()).unflatten(axis, position.shape)
+    return torch.where(inside, members * weights, 0).sum(axis + 1)
+
+
 def average(x: torch.Tensor, counts: list[Any]) -> torch.Tensor:
     if whole := [axis for axis, count in enumerate(counts, -len(counts)) if always(count == 1)]:
         x = x.mean(whole, keepdim=True)
     for axis, count in enumerate(counts, -len(counts)):
         if not always(count == x.shape[axis]):
-            start, end = _windows(x.shape[axis], count, x.device)
-            source = torch.arange(x.shape[axis], device=x.device)
-            weights = ((source >= start) & (source < end)).to(x.dtype) / (end - start).to(x.dtype)
-            x = (x.transpose(axis, -1) @ weights.T).transpose(axis, -1).contiguous()
+            size = x.shape[axis]
+            start, end = _windows(size, count, x.device)
+            position = start + torch.arange((size + count - 1) // count + 1, device=x.device)
+            x = sum_of_windows(x, axis % x.ndim, position, position < end, 1 / (end - start).to(x.dtype))
     return x
 
 

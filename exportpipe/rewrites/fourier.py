@@ -14,7 +14,8 @@ def basis(size: int, bins: int, like: torch.Tensor) -> tuple[torch.Tensor, torch
     """The real and imaginary parts of the first `bins` rows of the DFT matrix."""
     turns = torch.arange(bins, device=like.device).unsqueeze(1) * torch.arange(size, device=like.device) % size
     angle = turns.double() * (-2 * math.pi) / size
-    return angle.cos().to(like.dtype), angle.sin().to(like.dtype)
+    # The sine of pi is not quite 0, and its sign would decide the phase of a real bin.
+    return angle.cos().to(like.dtype), torch.where(2 * turns % size == 0, 0, angle.sin()).to(like.dtype)
 
 
 def inverse_weights(size: int, like: torch.Tensor) -> torch.Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from exportpipe._upstream.names import aten
+from exportpipe.rewrites.edge_values.norms import scaled_per_channel
 from exportpipe.rewrites.rewrite import rewrite
 from exportpipe.rewrites.sizes import varies
 
@@ -18,7 +19,7 @@ def normalize(x: torch.Tensor, groups: int, weight: Any = None, bias: Any = None
     rows = x.reshape(x.shape[0], groups, members)
     averaging = x.new_ones(x.shape[0], members, 1) / members
     centred = rows - rows.bmm(averaging)
+    # The second pass takes out what a long sum lost to rounding.
+    centred = centred - centred.bmm(averaging)
     x = (centred * ((centred * centred).bmm(averaging) + eps).rsqrt()).reshape(x.shape)
-    per_channel = [-1, *[1] * (x.ndim - 2)]
-    x = x if weight is None else x * weight.reshape(per_channel)
-    return x if bias is None else x + bias.reshape(per_channel)
+    return scaled_per_channel(x, weight, bias)

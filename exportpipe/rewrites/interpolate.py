@@ -9,12 +9,14 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from exportpipe.rewrites.adaptive_pool import average
+from exportpipe._upstream.exporting import is_made_of_weights
+from exportpipe.rewrites.adaptive_pool import average, sum_of_windows
 from exportpipe.rewrites.rewrite import rewrite
 from exportpipe.rewrites.sizes import always, extent, per_axis, varies
 
 _LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}
-# From a short axis, one product with a matrix of weights is quicker than four gathers.
+# From a short axis, one product with a matrix of weights is quicker than four gathers. Its zeros would spread
+# an input's NaN, so it is for weights alone, such as a table of positions.
 _DENSE_UP_TO = 64
 
 
@@ -43,8 +45,9 @@ def interpolate(
         return NotImplemented
     if mode not in ("nearest", "nearest-exact") and {**_LINEAR, "bicubic": 2}.get(mode) != axes:
         return NotImplemented
+    is_weight = is_made_of_weights(input)
     for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), 2):
-        input = _resample(input, axis, count, scale, mode, bool(align_corners), antialias)
+        input = _resample(input, axis, count, scale, mode, bool(align_corners), antialias, is_weight)
     return input
 
 
@@ -64,7 +67,9 @@ def _scaled(size: Any, factor: Any) -> Any:
     return torch.sym_int(size * factor)
 
 
-def _resample(x: torch.Tensor, axis: int, count: Any, scale: Any, mode: str, corners: bool, antialias: bool) -> Any:
+def _resample(
+    x: torch.Tensor, axis: int, count: Any, scale: Any, mode: str, corners: bool, antialias: bool, is_weight: bool
+) -> Any:
     size = x.shape[axis]
     dtype = torch.float64 if x.dtype is torch.float64 else torch.float32
 
@@ -89,16 +94,16 @@ def _resample(x: torch.Tensor, axis: int, count: Any, scale: Any, mode: str, cor
             step = torch.where(unchanged, 1.0, torch.where(number(count) == number(2 * size), 0.5, step))
         return take((position + 0.5 * (mode == "nearest-exact")) * step)
     if antialias:
-        return (
-            (x.transpose(axis, -1) @ _filter(position, step, size, mode).to(x.dtype).T).transpose(axis, -1).contiguous()
-        )
+        widest = size // count + 2 if scale is None or varies(scale) else int(1 / scale) + 2
+        members, inside, weights = _filter(position, step, size, widest, mode)
+        return sum_of_windows(x, axis, members, inside, weights.to(x.dtype))
     source = position * step if corners else (position + 0.5) * step - 0.5
     if mode in _LINEAR:
         source = torch.where(unchanged, position, source.clamp(min=0))
         share = along(source - source.floor())
         return take(source) * (1 - share) + take(source + 1) * share
     first = source.floor()
-    if extent(size)[1] <= _DENSE_UP_TO:
+    if is_weight and extent(size)[1] <= _DENSE_UP_TO:
         taps = [first + tap for tap in (-1, 0, 1, 2)]
         members = torch.arange(size, device=x.device).to(dtype).unsqueeze(1)
         hits = [
@@ -115,9 +120,17 @@ def _cubic(distance: torch.Tensor, a: float) -> torch.Tensor:
     return torch.where(distance <= 1, near, torch.where(distance < 2, far, 0.0))
 
 
-def _filter(position: torch.Tensor, step: torch.Tensor, size: Any, mode: str) -> torch.Tensor:
-    """The antialiasing weights of every source element for every output."""
+def _filter(position: torch.Tensor, step: torch.Tensor, size: Any, widest: Any, mode: str) -> tuple[torch.Tensor, ...]:
+    """For each output: the sources in reach, which of them eager reads, and their antialiasing weights.
+
+    `widest` is more than the step.
+    """
+    reach, stretch = 2 if mode == "bicubic" else 1, step.clamp(min=1)
     centre = ((position + 0.5) * step).unsqueeze(1)
-    distance = ((torch.arange(size, device=position.device) + 0.5 - centre) / step.clamp(min=1)).abs()
-    weights = _cubic(distance, -0.5) if mode == "bicubic" else (1 - distance).clamp(min=0)
-    return weights / weights.sum(1, keepdim=True)
+    members = (centre - reach * stretch + 0.5).clamp(min=0).long() + torch.arange(
+        2 * reach * widest, device=step.device
+    )
+    inside = members < (centre + reach * stretch + 0.5).long().clamp(max=size)
+    distance = ((members + 0.5 - centre) / stretch).abs()
+    weights = inside * (_cubic(distance, -0.5) if mode == "bicubic" else (1 - distance).clamp(min=0))
+    return members, inside, weights / weights.sum(1, keepdim=True)

@@ -37,7 +37,7 @@ def as_flat_tensor(inputs: Mapping[str, Any], declared: InputContract, dtype: to
     # With an axis of size 1, `is_contiguous` accepts strides that ExecuTorch reads as channels-last.
     if value.stride() != _dense_strides(value.shape):
         value = value.clone(memory_format=torch.contiguous_format)
-    return value.detach() if value.requires_grad else value  # type: ignore[no-any-return]
+    return value.detach() if value.requires_grad else value
 
 
 @lru_cache(4096)

@@ -127,7 +127,8 @@ def _margin(node: Node, values: Mapping[Node, Any]) -> torch.Tensor:
             return (torch.minimum if op in _AND else torch.maximum)(first, _margin(operands[1], values))
     elif op in ("gt", "ge", "lt", "le", "eq", "ne"):
         difference = _number(operands[0], values) - _number(operands[1], values)
-        return {"g": difference, "l": -difference, "e": -difference.abs(), "n": difference.abs()}[op[0]]
+        margin: torch.Tensor = difference.abs() if op in ("eq", "ne") else difference
+        return margin if op in ("gt", "ge", "ne") else -margin
     return torch.as_tensor(values[node]).bool() * 2.0 - 1
 
 
@@ -138,7 +139,7 @@ def _number(argument: Any, values: Mapping[Node, Any]) -> Any:
     if _name(argument) in _SAME_VALUE:
         return _number(argument.args[0], values)
     if argument.target in _ON_NUMBERS:
-        return argument.target(*(_number(operand, values) for operand in argument.args))  # type: ignore[operator]
+        return argument.target(*(_number(operand, values) for operand in argument.args))
     return torch.as_tensor(values[argument]).double()
 
 

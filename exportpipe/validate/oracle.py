@@ -35,7 +35,7 @@ class Oracle:
                 for step, (flat, outputs) in enumerate(self._defined_calls(episode, references)):
                     write_call(file, (number, step), flat, outputs)
                     if is_finite(so_far := episode[: step + 1]):
-                        variety.note(episode[step].method, outputs)
+                        variety.note(episode[step], outputs)
                     if episode[step].values == "typical" and not is_extreme(so_far):
                         scales[episode[step].method].append([scale_of(output) for output in outputs.values()])
         references.scales = {m: [statistics.median(s) for s in zip(*rows, strict=False)] for m, rows in scales.items()}
@@ -105,19 +105,22 @@ class Oracle:
 
 
 class _Variety:
-    """Finds the outputs that are not empty, one number throughout, or the same tensor on every sample."""
+    """Finds the outputs that tell one input from another: by their values, or by their shapes at the same dims."""
 
     def __init__(self) -> None:
         self.varying: set[tuple[str, str]] = set()
-        self.first: dict[tuple[str, str], torch.Tensor] = {}
+        self.values: dict[tuple[str, str], torch.Tensor] = {}
+        self.shapes: dict[Any, torch.Size] = {}
 
-    def note(self, method: str, outputs: Outputs) -> None:
+    def note(self, sample: Sample, outputs: Outputs) -> None:
         for name, output in outputs.items():
-            if (key := (method, name)) not in self.varying and output.numel():
-                values = output.nan_to_num().flatten()
-                values = values[:1] if (values == values[0]).all() else values
-                if not torch.equal(self.first.setdefault(key, values), values):
-                    self.varying.add(key)
+            if (key := (sample.method, name)) in self.varying:
+                continue
+            values = output.nan_to_num().flatten()
+            values = values[:1].clone() if (values == values[:1]).all() else values
+            has_other_values = len(values) > 0 and not torch.equal(self.values.setdefault(key, values), values)
+            if has_other_values or self.shapes.setdefault((key, describe(sample.dims)), output.shape) != output.shape:
+                self.varying.add(key)
 
 
 class _FirstDraw(torch.overrides.TorchFunctionMode):

@@ -14,12 +14,18 @@ from exportpipe._upstream.names import TorchDispatchMode, aten, pytree, schema_o
 _CASTS = {torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16}
 # Ops that add many terms, in an order of the kernel's choice.
 _SUMS = re.compile(
-    r"mm$|mv$|dot$|matmul|linear|conv|norm|softmax|attention|rnn|lstm|gru|fft|sum|mean|^var|^std|prod|avg_pool|cdist"
+    r"mm$|mv$|dot$|matmul|linear|conv|norm|softmax|attention|rnn|lstm|gru|fft|stft|sum|mean|^var|^std|prod|avg_pool|cdist"
     r"|upsample_.*(linear|cubic)|grid_sampler|scatter_add|index_add|scatter_reduce|embedding_bag|transformer|linalg"
 )
 # Ops whose last bits IEEE 754 leaves open. All others, comparisons and `round` among them, have one right result.
 _APPROXIMATED = re.compile(
     r"a?(sin|cos|tan)h?|atan2|exp\w?\d?|log.*|erf\w*|r?sqrt|pow|sigmoid|[gs]?[ei]lu|softplus|mish"
+)
+
+# Ops that fast kernels, eager's among them, do not agree on at NaN or infinity.
+_OPEN_BEYOND_FINITE = re.compile(
+    r"^(max|avg)_pool|^(exp|gelu|maximum|minimum|softplus)$|log_sigmoid|batch_norm|attention|transformer|fft|stft"
+    r"|upsample_bilinear|grid_sampler"
 )
 
 
@@ -61,7 +67,7 @@ class OtherKernels(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, seed: int, ulps: float, precision: str | None, breaks_ties: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.generator, self.ulps, self.breaks_ties = torch.Generator().manual_seed(seed), ulps, breaks_ties
         self.least_step = torch.finfo(getattr(torch, precision)).eps if precision else 0
 
@@ -89,14 +95,21 @@ class OtherKernels(TorchDispatchMode):
         return pytree.tree_map_only(torch.Tensor, move, values)
 
 
+def _is_finite(value: Any) -> bool:
+    return not isinstance(value, torch.Tensor) or bool(value.isfinite().all())
+
+
 def _other_choice(func: Any, name: str, args: Any, kwargs: Any) -> Any:
     if name == "topk" and args[0].ndim:
         dim = args[2] if len(args) > 2 else -1
         shuffled = torch.randperm(args[0].shape[dim], device=args[0].device)
         values, indices = func(args[0].index_select(dim, shuffled), *args[1:], **kwargs)
         return values, shuffled[indices]
-    if "max_pool" in name and args[0].is_floating_point():
-        return func(args[0].nan_to_num(-torch.inf, torch.inf, -torch.inf), *args[1:], **kwargs)
+    if _OPEN_BEYOND_FINITE.search(name) and not all(map(_is_finite, args[:3])):
+        return func(*(x if _is_finite(x) else x.nan_to_num(0, 0, 0) for x in args[:3]), *args[3:], **kwargs)
+    if name in ("exp", "sigmoid", "softplus", "_softmax") and args[0].is_floating_point():
+        result = func(*args, **kwargs)
+        return result * (result.abs() >= torch.finfo(result.dtype).tiny)
     is_cast = func is aten("_to_copy") and kwargs.get("dtype") not in (None, torch.bool)
     if (
         is_cast

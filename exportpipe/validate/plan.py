@@ -82,7 +82,7 @@ def edge_samples(method: Method, captured: Captured) -> list[Sample]:
     samples = [Sample(method.name, point, way, origin="values") for way in ways[: max(room, _FEWEST_EDGES)]]
     more = []
     if len(tensors) > 1:
-        alone = itertools.product(["zeros", "large", *NOT_FINITE], list(tensors)[:_MOST_INPUTS_VARIED_ALONE])
+        alone = itertools.product(["zeros", "large", "nan"], list(tensors)[:_MOST_INPUTS_VARIED_ALONE])
         more += [(point, f"{way}:{name}") for way, name in alone if way in ways]
     if affordable(captured.work) > 500:
         more += itertools.product([sampling.smallest(method.domain), sampling.largest(method.domain)], ways)

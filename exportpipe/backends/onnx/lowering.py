@@ -17,6 +17,7 @@ from exportpipe.backends.onnx.backend import CONTRACT_KEY, STATE_KEY
 from exportpipe.backends.onnx.translations import translations
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.rewrites import complex_numbers, idle_masks
+from exportpipe.rewrites.edge_values.exponentials import exact_sigmoids
 
 # Protobuf cannot write a file of 2 GiB.
 EXTERNAL_DATA_FROM = 2_000_000_000
@@ -32,6 +33,7 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
             job.note("complex_numbers", nodes)
             program = complex_numbers.without_complex(program)
         program = programs.decompose(program, job.rewrites("onnx"), decompositions(options.get("opset")))
+        job.edit("edge_values", program, exact_sigmoids, optimization=False)
         buffers = {spec.target: programs.value_of(program, spec) for spec in programs.stored(program).values()}
         state = {f"state.{name}": buffers[name] for name in signature.state}
         programs.state_as_arguments(program, signature.state)

@@ -11,16 +11,6 @@ from exportpipe.rewrites.rewrite import rewrite
 from exportpipe.rewrites.sizes import varies
 
 
-@rewrite(aten("remainder.Scalar"), aten("remainder.Tensor"), backends=["executorch", "onnx"])
-def integer_remainder(x: torch.Tensor, divisor: Any) -> Any:
-    """ExecuTorch's has C's sign, and the ONNX exporter's takes no size as a divisor."""
-    if x.is_floating_point() and not varies(divisor):
-        return NotImplemented
-    if isinstance(divisor, float) or (isinstance(divisor, torch.Tensor) and divisor.is_floating_point()):
-        return NotImplemented
-    return x - torch.div(x, divisor, rounding_mode="floor") * divisor
-
-
 @rewrite(aten("cdist"), backends=["onnx"])
 def distances(a: torch.Tensor, b: torch.Tensor, p: float = 2, _: Any = None) -> Any:
     return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
@@ -50,7 +40,8 @@ def angle(y: torch.Tensor, x: torch.Tensor) -> Any:
     """The exporter's form gives -pi for pi on the negative axis."""
     if not (y.is_floating_point() and x.is_floating_point()):
         return NotImplemented
-    slope = torch.where(y == 0, y, y / x).atan()
+    slope = torch.where(y == 0, torch.where(x.isnan(), x, y * 0), y / x)
+    slope = torch.where(x.isinf() & y.isinf(), x.sign() * y.sign(), slope).atan()
     half_turn = torch.where(signbit.function(y), -math.pi, math.pi).to(slope.dtype)
     return torch.where(signbit.function(x), slope + half_turn, slope)
 

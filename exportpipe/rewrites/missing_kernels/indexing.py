@@ -29,13 +29,16 @@ def masked_select(x: torch.Tensor, mask: torch.Tensor) -> Any:
 def scatter_reduce(
     x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, reduce: str, *, include_self: bool = True
 ) -> Any:
-    if x.ndim != index.ndim or x.ndim == 0 or reduce == "prod" or not x.is_floating_point():
+    if x.ndim != index.ndim or x.ndim == 0 or reduce == "prod":
+        return NotImplemented
+    if not x.is_floating_point() and reduce not in ("sum", "mean"):
         return NotImplemented
     src = src[tuple(slice(size) for size in index.shape)]
     hits = torch.zeros_like(x).scatter_add(dim, index, torch.ones_like(src))
     if reduce in ("sum", "mean"):
         total = (x if include_self else torch.zeros_like(x)).scatter_add(dim, index, src)
-        reduced = total if reduce == "sum" else total / (hits + include_self).clamp(min=1)
+        count, rounding = (hits + int(include_self)).clamp(min=1), None if x.is_floating_point() else "floor"
+        reduced = total if reduce == "sum" else total.div(count, rounding_mode=rounding)
     else:
         # Every source against every slot of the axis.
         sign, dim = 1 if reduce == "amax" else -1, dim % x.ndim
@@ -43,6 +46,19 @@ def scatter_reduce(
         best = torch.where(index.unsqueeze(dim) == slots, sign * src.unsqueeze(dim), -torch.inf).amax(dim + 1)
         reduced = sign * (torch.maximum(best, sign * x) if include_self else best)
     return torch.where(hits > 0, reduced, x)
+
+
+@rewrite(aten("scatter_reduce.two"), backends=["onnx"])
+def scatter_reduce_on_onnx(
+    x: torch.Tensor, dim: int, index: torch.Tensor, src: Any, reduce: str, **options: Any
+) -> Any:
+    """The exporter has no mean, and says nothing of that. The runtime's extremes pass over NaN."""
+    if reduce == "mean":
+        return scatter_reduce.function(x, dim, index, src, reduce, **options)
+    if reduce not in ("amax", "amin") or not x.is_floating_point():
+        return NotImplemented
+    gaps = x.isnan().float().scatter_reduce(dim, index, src.isnan().float(), "sum", **options)
+    return torch.where(gaps > 0, torch.nan, x.scatter_reduce(dim, index, src, reduce, **options))
 
 
 @rewrite(aten("roll"), backends=["executorch", "onnx"])

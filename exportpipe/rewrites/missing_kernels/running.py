@@ -9,7 +9,7 @@ from exportpipe._upstream.names import aten, scan_op
 from exportpipe.rewrites.rewrite import rewrite
 
 
-def _running(x: torch.Tensor, dim: int, combine: Callable[..., torch.Tensor], first: torch.Tensor) -> torch.Tensor:
+def running(x: torch.Tensor, dim: int, combine: Callable[..., torch.Tensor], first: torch.Tensor) -> torch.Tensor:
     def step(so_far: torch.Tensor, item: torch.Tensor) -> list[torch.Tensor]:
         return [combined := combine(so_far, item), combined.clone()]
 
@@ -20,7 +20,7 @@ def _running(x: torch.Tensor, dim: int, combine: Callable[..., torch.Tensor], fi
 def cumprod(x: torch.Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
     if x.ndim == 0 or dtype or not x.is_floating_point():
         return NotImplemented
-    return _running(x, dim, torch.mul, x.new_ones(x.select(dim, 0).shape))
+    return running(x, dim, torch.mul, x.new_ones(x.select(dim, 0).shape))
 
 
 @rewrite(aten("cummax"), backends=["executorch"])
@@ -33,7 +33,7 @@ def cummax(x: torch.Tensor, dim: int) -> Any:
 def cummax_by_scan(x: torch.Tensor, dim: int) -> Any:
     if x.ndim == 0:
         return NotImplemented
-    best = _running(x, dim, torch.maximum, x.select(dim, 0).clone(memory_format=torch.contiguous_format))
+    best = running(x, dim, torch.maximum, x.select(dim, 0).clone(memory_format=torch.contiguous_format))
     position = torch.arange(x.shape[dim], device=x.device).reshape(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
-    reached = torch.where(x == best, position, 0)
-    return best, _running(reached, dim, torch.maximum, reached.new_zeros(reached.select(dim, 0).shape))
+    reached = torch.where((x == best) | (x != x), position, 0)
+    return best, running(reached, dim, torch.maximum, reached.new_zeros(reached.select(dim, 0).shape))

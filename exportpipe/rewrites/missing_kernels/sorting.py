@@ -18,12 +18,18 @@ def _is_short(x: torch.Tensor, dim: int) -> bool:
     return extent(x.shape[dim])[1] <= _PAIRWISE_LIMIT
 
 
+def _is_less(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    return (a < b) | (b.isnan() & ~a.isnan()) if a.is_floating_point() else a < b
+
+
 def stable_order(x: torch.Tensor, descending: bool = False) -> torch.Tensor:
-    """A stable argsort of the last axis, by counting the elements that come before each. NaN counts as infinity."""
-    x = torch.where(x.isnan(), torch.inf, x) if x.is_floating_point() else x.long()
+    """A stable argsort of the last axis, by counting the elements that come before each. NaN is the greatest."""
+    x = x if x.is_floating_point() else x.long()
     position = torch.arange(x.shape[-1], device=x.device)
     ours, theirs = x.unsqueeze(-1), x.unsqueeze(-2)
-    before = (theirs > ours if descending else theirs < ours) | ((theirs == ours) & (position < position.unsqueeze(1)))
+    low, high = (ours, theirs) if descending else (theirs, ours)
+    # Among equals the earlier comes first, so an earlier element need only be no greater.
+    before = _is_less(low, high) | ((position < position.unsqueeze(1)) & ~_is_less(high, low))
     rank = before.long().sum(-1)
     return torch.zeros_like(rank).scatter(-1, rank, position.expand(x.shape))
 
@@ -58,7 +64,13 @@ stable_sort_on_executorch = rewrite(*previous_pair.lacks_kernel(aten("sort.stabl
 
 @rewrite(aten("median.dim"), backends=["executorch", "onnx"])
 def median(x: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
-    return kth_value.function(x, (x.shape[dim] + 1) // 2, dim, keepdim) if x.ndim else NotImplemented
+    if x.ndim == 0:
+        return NotImplemented
+    middle, place = kth_value.function(x, (x.shape[dim] + 1) // 2, dim, keepdim)
+    if not x.is_floating_point():
+        return middle, place
+    has_gap, first_gap = x.isnan().long().max(dim, keepdim)
+    return torch.where(has_gap > 0, torch.nan, middle), torch.where(has_gap > 0, first_gap, place)
 
 
 @rewrite(aten("kthvalue"), backends=["executorch", "onnx"])
@@ -89,6 +101,12 @@ def search_sorted(ordered: torch.Tensor, x: torch.Tensor, *, out_int32: bool = F
         probe = ordered.gather(-1, (further - 1).clamp(max=length - 1))
         count = torch.where((further <= length) & ~(probe > wanted if is_right else probe >= wanted), further, count)
     return count.reshape(x.shape).to(torch.int32 if out_int32 else torch.int64)
+
+
+@rewrite(aten("bucketize.Tensor"), backends=["executorch"])
+def bucketize(x: torch.Tensor, boundaries: torch.Tensor, **options: Any) -> Any:
+    """Torch's decomposition puts NaN into the first bucket, and eager into the last."""
+    return search_sorted.function(boundaries, x, **options)
 
 
 def _runs(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
