@@ -7,6 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from hypothesis import settings
 
@@ -22,6 +23,8 @@ BODY_LINE = 11
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.path.append(PLUGIN)
+# Test processes run side by side, and their thread pools would spin on each other's cores.
+torch.set_num_threads(1)
 settings.register_profile("quick", deadline=None, derandomize=True, database=None, max_examples=60)
 settings.load_profile("quick")
 

@@ -1,6 +1,5 @@
 """Each rewrite against what it replaces, on real tensors. The tests are named for the catalog's entries."""
 
-import importlib
 import math
 import re
 import tempfile
@@ -15,14 +14,14 @@ from conftest import PORTABLE, Project
 from hypothesis import HealthCheck, Phase, assume, given, settings
 from hypothesis import strategies as st
 from inprocess import lowered
+from rewriting import let_every_size_vary, rewritten
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import exportpipe
 from exportpipe._upstream import previous_pair
 from exportpipe.config.repairs import CATALOG
-from exportpipe.rewrites.applying import Rewriter, built_in_rewrites
+from exportpipe.rewrites.applying import built_in_rewrites
 from exportpipe.rewrites.complex_numbers import Pair, _transform
 
 aten = torch.ops.aten
@@ -32,11 +31,7 @@ lowering = settings(max_examples=4, phases=[Phase.generate])
 
 @pytest.fixture
 def every_size_varies(monkeypatch):
-    """Rewrites step aside for fixed sizes, which is all that real tensors have."""
-    for rule in built_in_rewrites():
-        module = importlib.import_module(rule.function.__module__)
-        if hasattr(module, "varies"):
-            monkeypatch.setattr(module, "varies", lambda *sizes: any(size is not None for size in sizes))
+    let_every_size_vary(monkeypatch)
 
 
 def prop(*strategies):
@@ -47,35 +42,15 @@ def prop(*strategies):
     return decorate
 
 
-class Ops(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    def __init__(self, table):
-        super().__init__()
-        self.table = table
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        with self:
-            result = self.table[op](*args, **kwargs) if op in self.table else NotImplemented
-        return op(*args, **kwargs) if result is NotImplemented else result
-
-
 def same(name, call, backend="none", tolerance=2e-5):
     """`call` gives the same with the rewrite as without. Arguments that torch itself refuses are not tried."""
-    # In inference mode, composite ops reach a dispatch mode whole, as they reach the tracer.
-    with torch.inference_mode():
-        try:
+    try:
+        with torch.inference_mode():
             expected = call()
-        except RuntimeError, ValueError:
-            assume(False)
-        rules, served = [rule for rule in built_in_rewrites() if rule.name == name], []
-        rewriter = Rewriter([rule for rule in rules if backend in (rule.backends or {"none"})])
-        with (
-            Ops(rewriter.op_table(served) | rewriter.lowering_table([backend], True, served)),
-            rewriter.function_mode(served),
-        ):
-            actual = call()
+    except RuntimeError, ValueError:
+        assume(False)
+    rules = [rule for rule in built_in_rewrites() if rule.name == name and backend in (rule.backends or {"none"})]
+    actual, served = rewritten(rules, [backend], call)
     assert served
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
 
@@ -471,6 +446,7 @@ def test_data_attribute(project, update):
     assert artifact(x=x)["output"].sum() == 0 > artifact(x=x)["output"].sum()
 
 
-def test_every_rewrite_has_a_property_test():
+def test_every_pass_has_a_property_test():
     tested = {part for name in globals() if name.startswith("test_") for part in re.split("_and_", name[5:])}
-    assert set(CATALOG) <= tested
+    # The shared property covers an entry with rules; a pass over the graph needs a test here.
+    assert {name for name, entry in CATALOG.items() if not entry.has_rules} <= tested

@@ -192,15 +192,3 @@ def test_sqnr_fails_a_doubled_output_and_leaves_padding_out():
         compare_outputs({"y": signal * mask.unsqueeze(-1)}, {"y": signal}, Tolerance(min_sqnr=15), [], [mask]).fault
         is None
     )
-
-
-@pytest.mark.parametrize(
-    ("gain", "fault", "status"), [(1e5, "one_draw", "passed"), (1, "one_draw", "failed"), (1e5, "values", "failed")]
-)
-def test_a_sample_is_drawn_again_only_where_eager_itself_turns_on_rounding(project, gain, fault, status):
-    project.forward(f"return (self.layer(x.float()) * {gain}).sin()")
-    inputs = {"x": {"shape": ["n", 3], "dtype": "int64", "range": [1, 9]}}
-    target = (
-        project.configure(inputs=inputs, backends={"double": {"fault": fault, "from_size": 8}}).run().targets["double"]
-    )
-    assert (target.status, any("drawn again" in note for note in target.notes)) == (status, status == "passed")

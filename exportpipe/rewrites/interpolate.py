@@ -45,10 +45,12 @@ def interpolate(
         return NotImplemented
     if mode not in ("nearest", "nearest-exact") and {**_LINEAR, "bicubic": 2}.get(mode) != axes:
         return NotImplemented
-    is_weight = is_made_of_weights(input)
+    is_weight, dtype = is_made_of_weights(input), input.dtype
+    if input.element_size() < 4 and not mode.startswith("nearest"):
+        input = input.float()
     for axis, (count, scale) in enumerate(zip(counts, scales, strict=True), 2):
         input = _resample(input, axis, count, scale, mode, bool(align_corners), antialias, is_weight)
-    return input
+    return input if input.dtype is dtype else input.to(dtype)
 
 
 def _kernels_agree(mode: str, axes: int, factors: list[Any] | None, antialias: bool) -> bool:

@@ -38,6 +38,10 @@ def attend(
 def plain_attention(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, scale: Any, grouped: bool
 ) -> torch.Tensor:
+    if query.element_size() < 4:
+        # Eager computes the scores in float32. In half precision, large ones lose their order or overflow.
+        mask = mask.float() if mask is not None and mask.is_floating_point() else mask
+        return plain_attention(query.float(), key.float(), value.float(), mask, scale, grouped).to(query.dtype)
     if grouped and key.shape[-3] != query.shape[-3]:
         key, value = (part.repeat_interleave(query.shape[-3] // part.shape[-3], -3) for part in (key, value))
     scale = query.shape[-1] ** -0.5 if scale is None else scale

@@ -101,7 +101,7 @@ def _power(axes: int, average: Rewrite) -> Rewrite:
     def pool(
         input: torch.Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
     ) -> Any:
-        if not _per_axis(axes, kernel_size, stride) or not 0 < norm_type < math.inf:
+        if not _per_axis(axes, kernel_size, stride) or not 0 < norm_type < math.inf or not input.is_floating_point():
             return NotImplemented
         mean = average.function(input.pow(norm_type), kernel_size, stride, 0, ceil_mode)
         return (mean * math.prod(per_axis(kernel_size, axes))).pow(1 / norm_type)

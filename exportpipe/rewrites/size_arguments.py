@@ -53,7 +53,7 @@ def arange(*ends: Any, **options: Any) -> Any:
 
 @rewrite(torch.Tensor.unfold)
 def windows(input: torch.Tensor, dimension: int, size: Any, step: Any) -> Any:
-    if not varies(size, step):
+    if not varies(size, step) or not input.ndim:
         return NotImplemented
     return gathered_windows(input, dimension % input.ndim, size, step)[0]
 
@@ -131,9 +131,9 @@ def _transposed_convolution(axes: int) -> Rewrite:
     op = aten(("conv_transpose1d", "conv_transpose2d.input", "conv_transpose3d.input")[axes - 1])
 
     def convolve(
-        x: torch.Tensor, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, tail: Any = 0, *rest: Any
+        x: torch.Tensor, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, tail: Any = None, *rest: Any
     ) -> Any:
-        if not varies(*per_axis(tail, axes)):
+        if tail is None or not varies(*per_axis(tail, axes)):
             return NotImplemented
         gaps = per_axis(rest[1] if rest[1:] else 1, axes)
         most = [max(step, gap) - 1 for step, gap in zip(per_axis(stride, axes), gaps, strict=True)]

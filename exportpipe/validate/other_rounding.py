@@ -24,8 +24,8 @@ _APPROXIMATED = re.compile(
 
 # Ops that fast kernels, eager's among them, do not agree on at NaN or infinity.
 _OPEN_BEYOND_FINITE = re.compile(
-    r"^(max|avg)_pool|^(exp|gelu|maximum|minimum|softplus)$|log_sigmoid|batch_norm|attention|transformer|fft|stft"
-    r"|upsample_bilinear|grid_sampler"
+    r"^(max|avg)_pool|^(exp|gelu|maximum|minimum|softplus)$|log_sigmoid|(batch|group)_norm|attention|transformer|fft|stft"
+    r"|upsample_bilinear|grid_sampler|cdist"
 )
 
 
@@ -100,7 +100,7 @@ def _is_finite(value: Any) -> bool:
 
 
 def _other_choice(func: Any, name: str, args: Any, kwargs: Any) -> Any:
-    if name == "topk" and args[0].ndim:
+    if name in ("topk", "kthvalue") and args[0].ndim:
         dim = args[2] if len(args) > 2 else -1
         shuffled = torch.randperm(args[0].shape[dim], device=args[0].device)
         values, indices = func(args[0].index_select(dim, shuffled), *args[1:], **kwargs)

@@ -11,6 +11,7 @@ from torch.fx import Node
 from exportpipe._upstream import programs
 from exportpipe._upstream.names import aten
 from exportpipe.rewrites.graph_edits import insert
+from exportpipe.rewrites.missing_kernels.arithmetic import takes_roots
 from exportpipe.rewrites.missing_kernels.running import running
 from exportpipe.rewrites.rewrite import rewrite
 from exportpipe.rewrites.sizes import always
@@ -65,8 +66,8 @@ def rsqrt(x: torch.Tensor) -> Any:
 
 @rewrite(aten("pow.Tensor_Scalar"), backends=["executorch", "onnx"])
 def power(x: torch.Tensor, exponent: Any) -> Any:
-    """Eager takes roots, which differ from C's `pow` at -0 and -inf, and keeps integers out of floats."""
-    if type(exponent) is float and abs(exponent) == 0.5 and x.is_floating_point():
+    """Eager takes roots, and keeps integers out of floats."""
+    if type(exponent) is float and abs(exponent) == 0.5 and takes_roots(x):
         return x.sqrt() if exponent > 0 else x.rsqrt()
     if type(exponent) is int and 2 <= exponent <= 8 and x.dtype is torch.int64:
         return math.prod([x] * (exponent - 1), start=x)

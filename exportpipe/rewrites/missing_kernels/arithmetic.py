@@ -13,13 +13,23 @@ from exportpipe.rewrites.sizes import varies
 
 @rewrite(aten("cdist"), backends=["onnx"])
 def distances(a: torch.Tensor, b: torch.Tensor, p: float = 2, _: Any = None) -> Any:
-    return torch.linalg.vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, -1)
+    wide = torch.promote_types(a.dtype, torch.float32)
+    return torch.linalg.vector_norm(a.to(wide).unsqueeze(-2) - b.to(wide).unsqueeze(-3), p, -1).to(a.dtype)
+
+
+def takes_roots(x: torch.Tensor) -> bool:
+    """Whether eager does so for the exponents 0.5 and -0.5. They differ from C's `pow` at -0 and -inf."""
+    return x.is_floating_point() and x.dtype is not torch.float16
 
 
 @rewrite(aten("pow.Tensor_Scalar"), backends=["onnx"])
 def power(x: torch.Tensor, exponent: Any) -> Any:
-    is_ours = varies(exponent) and x.is_floating_point()
-    return x ** torch.scalar_tensor(exponent, dtype=x.dtype, device=x.device) if is_ours else NotImplemented
+    if not varies(exponent) or not x.is_floating_point():
+        return NotImplemented
+    value = torch.scalar_tensor(exponent, dtype=x.dtype, device=x.device)
+    if not takes_roots(x):
+        return x**value
+    return torch.where(value == 0.5, x.sqrt(), torch.where(value == -0.5, x.rsqrt(), x**value))
 
 
 @rewrite(aten("signbit"), backends=["executorch", "onnx"])

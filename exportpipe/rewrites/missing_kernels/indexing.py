@@ -8,11 +8,15 @@ import torch.nn.functional as F
 from exportpipe._upstream import previous_pair
 from exportpipe._upstream.names import assume, aten
 from exportpipe.rewrites.rewrite import rewrite
-from exportpipe.rewrites.sizes import per_axis, varies
+from exportpipe.rewrites.sizes import always, per_axis, varies
 
 
 @rewrite(aten("bincount"), backends=["executorch"])
 def bincount(x: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0) -> Any:
+    if always(x.numel() == 0):
+        return NotImplemented
+    if weights is not None and weights.dtype is not torch.float32:
+        weights = weights.double()
     count: Any = torch.cat([x.long() + 1, x.new_full((1,), minlength, dtype=torch.int64)]).max().item()
     assume(count >= 0)
     weights = torch.ones_like(x, dtype=torch.int64) if weights is None else weights
@@ -42,6 +46,9 @@ def scatter_reduce(
     else:
         # Every source against every slot of the axis.
         sign, dim = 1 if reduce == "amax" else -1, dim % x.ndim
+        spare = [0 if axis == dim else x.shape[axis] - index.shape[axis] for axis in reversed(range(x.ndim))]
+        if not all(always(amount == 0) for amount in spare):
+            index, src = (F.pad(part, [n for amount in spare for n in (0, amount)], value=-1) for part in (index, src))
         slots = torch.arange(x.shape[dim], device=x.device).reshape(-1, *[1] * (x.ndim - dim))
         best = torch.where(index.unsqueeze(dim) == slots, sign * src.unsqueeze(dim), -torch.inf).amax(dim + 1)
         reduced = sign * (torch.maximum(best, sign * x) if include_self else best)

@@ -7,6 +7,7 @@ import torch
 
 from exportpipe._upstream.names import aten, scan_op
 from exportpipe.rewrites.rewrite import rewrite
+from exportpipe.rewrites.sizes import always
 
 
 def running(x: torch.Tensor, dim: int, combine: Callable[..., torch.Tensor], first: torch.Tensor) -> torch.Tensor:
@@ -18,9 +19,11 @@ def running(x: torch.Tensor, dim: int, combine: Callable[..., torch.Tensor], fir
 
 @rewrite(aten("cumprod"), backends=["executorch", "onnx"])
 def cumprod(x: torch.Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
-    if x.ndim == 0 or dtype or not x.is_floating_point():
+    if x.ndim == 0 or always(x.numel() == 0) or dtype or not x.is_floating_point():
         return NotImplemented
-    return running(x, dim, torch.mul, x.new_ones(x.select(dim, 0).shape))
+    # As in eager, so that a product may pass through numbers that the dtype cannot hold.
+    wide = x.float() if x.element_size() < 4 else x.double()
+    return running(wide, dim, torch.mul, wide.new_ones(x.select(dim, 0).shape)).to(x.dtype)
 
 
 @rewrite(aten("cummax"), backends=["executorch"])
