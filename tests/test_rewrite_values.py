@@ -100,6 +100,7 @@ def written_calls():
         (lambda x, y: setattr(x, "data", x.data + y) or x, [6], [6]),
         (lambda x: (x[0] in x[1:], 0 in x), [6]),
         (F.logsigmoid, [24]),
+        (lambda x: (x.long().sum(), x.long().sum(0, True), x[:0].long().sum(0)), [4, 6]),
         (lambda x: x.unique(True, True, True), [24]),
         (lambda x: (x[:0].mean(0), x[:0].mean()), [2, 3]),
         (lambda x: (x.clamp(min=0), x.clamp(max=1), x.clamp_min(-1), x.clamp_max(0)), [24]),

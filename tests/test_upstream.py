@@ -85,6 +85,12 @@ def two_branches(_, x):
             Net(lambda m, x: m(x) @ m(x.tanh()), nn.Conv2d(3, 3, 1)),
             ["n", 3, 3, 3],
         ),
+        (
+            "exportpipe._upstream.onnx_export.constants_match_exactly",
+            {"type": "onnx"},
+            Net(lambda _, x: (x.relu() + 1e-10).log()),
+            ["n", 3],
+        ),
     ],
     ids=lambda value: value.rpartition(".")[2] if isinstance(value, str) else "",
 )
@@ -94,6 +100,18 @@ def test_upstream_fails_without_the_patch(project, monkeypatch, patch, target, m
     assert is_right(project, model, x)
     switch_off(monkeypatch, patch)
     assert not is_right(project, model, x)
+
+
+def test_upstream_loses_one_of_two_buffers_that_get_the_same_value(project, monkeypatch):
+    def model():
+        layer = nn.Module()
+        layer.a, layer.b = nn.Buffer(torch.zeros(3)), nn.Buffer(torch.zeros(3))
+        return Net(lambda m, x: (m.a.copy_(row := x.sum(0)), m.b.copy_(row), x * 2)[2], layer)
+
+    assert is_right(project.configure(backends={"t": PORTABLE}), model(), torch.randn(4, 3))
+    switch_off(monkeypatch, "exportpipe._upstream.programs.each_buffer_gets_its_own_value")
+    with pytest.raises(Exception, match="not in the correct order"):
+        lowered(project, model())
 
 
 def test_a_view_of_a_data_sized_result_asks_nothing_of_its_strides(project):

@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, InputSpec, OutputKind, OutputSpec, TensorArgument
 from torch.fx import GraphModule, Node
 
+from exportpipe._upstream.buffer_writes import each_buffer_gets_its_own_value
 from exportpipe._upstream.exporting import env_of
 from exportpipe._upstream.names import ASSERTIONS, pytree
 from exportpipe._upstream.patching import expect
@@ -37,7 +38,8 @@ def decompose(program: ExportedProgram, rewrites: Table, usual: Table) -> Export
 
     table = {**usual, **{op: partial(first_of, function, usual.get(op)) for op, function in rewrites.items()}}
     env_of(program).pending_fresh_unbacked_symbols.clear()
-    return program.run_decompositions(table)  # type: ignore[no-any-return]
+    with each_buffer_gets_its_own_value():
+        return program.run_decompositions(table)  # type: ignore[no-any-return]
 
 
 def known_decomposition(op: Any) -> Callable[..., Any] | None:

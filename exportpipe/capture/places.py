@@ -2,10 +2,11 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping, MutableSequence
 from contextlib import suppress
 from functools import cache, partial
 from io import IOBase
+from queue import Queue
 from types import CellType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -19,6 +20,7 @@ from exportpipe.locations import is_model_file, is_user_file
 type Place = tuple[Any, ...]
 
 _SEQUENCES = (list, tuple, deque)
+_HOLDERS = (torch.nn.Module, SimpleNamespace, CellType, MethodType, partial, MutableMapping, MutableSequence, Queue)
 _PLAIN = {type(None), bool, int, float, str, bytes}
 # A container of more plain items, such as a vocabulary, counts as one value.
 _MOST_ITEMS = 1000
@@ -40,7 +42,7 @@ def roots_of(model: torch.nn.Module) -> dict[str, Any]:
 def name_of(place: Place) -> str:
     """As the model's code would spell it, such as `encoder.history.0`."""
     parts = [place[0].partition(":")[2], *(key for key in place[1:] if key not in (*MEMBER_TABLES, "cell_contents"))]
-    return ".".join(str(part) for part in parts if part != "")
+    return ".".join(str(part) for part in parts if isinstance(part, str | int) and part != "")
 
 
 class Snapshot:
@@ -118,10 +120,9 @@ def _inside(value: Any, owner: Place) -> dict[Any, Any] | None:
         return _members(value) if is_user_file(_file_of_class(value)) else None
     if isinstance(value, torch.Tensor | ModuleType):
         return None
-    is_holder = isinstance(value, torch.nn.Module | SimpleNamespace | CellType | MethodType | partial)
     # A library's object that only a global holds is a logger or a progress bar, not part of the model.
     is_wanted = is_user_file if owner[0] else is_model_file
-    return _members(value) if is_holder or is_wanted(_file_of_class(type(value))) else None
+    return _members(value) if isinstance(value, _HOLDERS) or is_wanted(_file_of_class(type(value))) else None
 
 
 def _members(holder: Any) -> dict[Any, Any] | None:

@@ -1,6 +1,7 @@
 """Decides whether an artifact that differs from eager is wrong, or differs only as eager's own result can."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ from exportpipe.config.spec import Reference
 from exportpipe.locations import error_location
 from exportpipe.problems import ProblemError
 from exportpipe.user_code import blamed, resolve
-from exportpipe.validate.compare import Outputs, compare_output, compare_outputs, is_inexact, limits
+from exportpipe.validate.compare import Outputs, compare_output, compare_outputs, is_inexact, limits, scale_of
 from exportpipe.validate.eager import Eager
 from exportpipe.validate.other_rounding import OtherKernels, in_float64
 from exportpipe.validate.row_order import in_order_of, row_axis
@@ -25,6 +26,8 @@ _AS_NEAR = 4
 _ROUNDING_RUNS, _TIE_RUNS, _TIE_ULPS = 3, 8, 8
 # A result that moves by this share of its scale has not been rounded otherwise, but has jumped.
 _JUMP = 0.01
+# How many times as far as such a jump an artifact may be off, and the share of the scale that leaves no signal.
+_AS_FAR, _NOISE = 3, 0.25
 _MOST_REFUSALS = 3
 
 type Run = Callable[[int], Outputs | None]
@@ -62,6 +65,8 @@ class Arbiter:
         is_stated = (case.tolerance.rtol, case.tolerance.atol) != (None, None)
         if not is_stated or is_extreme(case.episode):
             open_outputs = [name for name in open_outputs if not case.is_rounding(name)]
+        if not open_outputs and any(map(case.is_mostly_noise, case.expected)):
+            return Outcome(accepted_as="tie")
         if not open_outputs:
             return replace(outcome, fault=None, tolerance_used=None, accepted_as="rounding")
         names = case.reordered_outputs()
@@ -161,9 +166,15 @@ class _Case:
             return False
         has_own_nan = theirs.isfinite().all() and not ours.isfinite().all()
         for other in (outputs[name] for outputs in self.with_ties()):
-            if self._jumps(name, other) and not (has_own_nan and other.isfinite().all()):
+            is_as_far = _gap(ours, theirs) <= _AS_FAR * _gap(other, theirs) or not is_inexact(theirs)
+            if self._jumps(name, other) and is_as_far and not (has_own_nan and other.isfinite().all()):
                 return True
         return False
+
+    def is_mostly_noise(self, name: str) -> bool:
+        """Of an output that differs by rounding alone: whether so much that any fault could hide in it."""
+        ours, theirs = self.actual[name], self.expected[name]
+        return _gap(ours, theirs) > _NOISE * max(scale_of(theirs), self.usual.get(name, 0))
 
     def reordered_outputs(self) -> list[str]:
         """Outputs that would agree as one set of rows, if that is all that is wrong."""
@@ -187,6 +198,15 @@ class _Case:
         for run in runs:
             if (outputs := run(self.step)) is not None and outputs.keys() == self.expected.keys():
                 yield in_order_of(self.expected, outputs, self.tolerance.unordered)
+
+
+def _gap(a: torch.Tensor, b: torch.Tensor) -> float:
+    """The largest difference, which is infinite if they differ in shape, NaN or infinity."""
+    if a.shape != b.shape:
+        return math.inf
+    if not a.numel() or not is_inexact(b):
+        return 0
+    return float(torch.where(_same(a, b), 0, (a - b).abs().double().nan_to_num(math.inf, math.inf)).max())
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:

@@ -1,7 +1,9 @@
 """What earlier calls do to later ones: counters that can be moved far ahead, and state that no artifact carries."""
 
 import itertools
+import linecache
 import math
+import re
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -88,18 +90,22 @@ def uncarried_cause(eager: Eager, episode: Episode) -> Problem | None:
         eager.restart()
         eager.set_state(carried)
         if compare_outputs(eager.call(episode[-1], eager.make(episode[-1])), expected, Tolerance(), []).fault:
-            names = eager.captured[episode[-1].method].uncarried
-            name, location = _first_write(eager, episode, names)
-            message = f"call {len(episode)} depends on `{name}`, which earlier calls change and no artifact can carry"
-            advice = "keep it in a tensor that has its shape from the start, such as zeros in place of None"
-            return Problem("state", message, location, suggestion=advice, method=episode[-1].method)
+            return uncarried_problem(eager, episode)
     return None
 
 
+def uncarried_problem(eager: Eager, episode: Episode) -> Problem:
+    name, location = _first_write(eager, episode, eager.captured[episode[-1].method].uncarried)
+    message = f"call {len(episode)} depends on `{name}`, which earlier calls change and no artifact can carry"
+    advice = "keep it in a tensor that has its shape from the start, such as zeros in place of None"
+    return Problem("state", message, location, suggestion=advice, method=episode[-1].method)
+
+
 def _first_write(eager: Eager, episode: Episode, names: list[str]) -> tuple[str, str | None]:
-    """Steps through the model's code up to the first line that changes one of these."""
+    """Steps through the model's code up to the first line that changes one of these, or else that spells one."""
     eager.restart()
     before, lines, found = Snapshot(eager.roots), list[str](), list[str]()
+    spelled: dict[str, str] = {}
 
     def step(frame: FrameType, event: str, _: Any) -> Any:
         if found or not is_model_code(frame):
@@ -107,6 +113,8 @@ def _first_write(eager: Eager, episode: Episode, names: list[str]) -> tuple[str,
         found.extend(name for name in sorted(map(name_of, before.changes())) if name in names)
         if not found:
             lines.append(location_of(frame))
+            words = re.findall(r"\w+", linecache.getline(frame.f_code.co_filename, frame.f_lineno))
+            spelled.update({name: lines[-1] for name in names if name.split(".")[-1] in words} | spelled)
         return step
 
     inputs = [eager.make(sample) for sample in episode[:4]]
@@ -116,4 +124,6 @@ def _first_write(eager: Eager, episode: Episode, names: list[str]) -> tuple[str,
             eager.call(sample, flat)
     finally:
         sys.settrace(None)
-    return (found[0], lines[-1]) if found and lines else (names[0].partition(".0")[0], None)
+    if found and lines:
+        return found[0], lines[-1]
+    return next(iter(spelled.items()), (names[0].partition(".0")[0], None))

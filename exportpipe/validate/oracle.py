@@ -18,6 +18,7 @@ from exportpipe.problems import Problem, ProblemError
 from exportpipe.shapes.expr import describe
 from exportpipe.validate.compare import Outputs, compare_outputs, scale_of
 from exportpipe.validate.eager import Eager
+from exportpipe.validate.history import uncarried_problem
 from exportpipe.validate.samples import Episode, References, Sample, SampleError, Tolerance, is_extreme, is_finite
 from exportpipe.validate.store import write_call
 
@@ -96,6 +97,8 @@ class Oracle:
     def _not_repeatable(self, sample: Sample, flat: list[torch.Tensor]) -> Problem:
         with _FirstDraw() as watcher:
             self.eager.call(sample, flat)
+        if watcher.location is None and self.eager.captured and self.eager.captured[sample.method].uncarried:
+            return uncarried_problem(self.eager, (sample, sample))
         if watcher.location is None:
             message = "the model is random, or keeps state that cannot be reset: two equal calls in eval mode differ"
             return Problem("model-random", message, suggestion="keep state in tensors; pass noise as an input")

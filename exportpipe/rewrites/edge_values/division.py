@@ -6,7 +6,6 @@ import torch
 
 from exportpipe._upstream.names import aten
 from exportpipe.rewrites.rewrite import rewrite
-from exportpipe.rewrites.sizes import always
 
 
 def _alike(x: torch.Tensor, divisor: Any) -> tuple[torch.Tensor, torch.Tensor]:
@@ -52,15 +51,3 @@ def rounded_quotient(x: torch.Tensor, divisor: Any, *, rounding_mode: str | None
         return NotImplemented
     whole = aten("floor_divide")(x, divisor)
     return whole + ((whole < 0) & (whole * divisor != x)).to(x.dtype)
-
-
-@rewrite(aten("mean"), aten("mean.dim"), backends=["onnx"])
-def mean_of_nothing(x: torch.Tensor, dims: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
-    """Eager gives NaN, and ONNX Runtime 0."""
-    dims = list(dims or range(x.ndim))
-    if dtype or not x.ndim or all(always(x.shape[axis] > 0) for axis in dims):
-        return NotImplemented
-    total = x.sum(dims, keepdim)
-    for axis in dims:
-        total = total / torch.scalar_tensor(x.shape[axis], dtype=x.dtype, device=x.device)
-    return total
