@@ -40,6 +40,12 @@ def brute_force(domain):
     return [point for point in points if all(relation.evaluate(point) for relation in domain.relations)]
 
 
+def test_a_domain_may_have_more_dims_than_an_array_has_axes():
+    fixed = [Dim(f"d{number}", 2, 2) for number in range(90)]
+    domain = Domain((*fixed, Dim("a", 1, 9)), (apply("==", apply("%", name("a"), name("d7")), const(0)),))
+    assert [point["a"] for point in domain.points()] == [2, 4, 6, 8]
+
+
 @settings(max_examples=300)
 @given(domains(), conditions)
 def test_finding_counting_and_proving_agree_with_brute_force(domain, condition):

@@ -34,16 +34,18 @@ _UNBOUNDED: Operators = {
 
 
 def holds_on(conditions: Sequence[Expr], box: Mapping[str, range]) -> NDArray[np.bool_]:
-    """A mask with one axis per name of the box, true where all conditions hold."""
+    """A mask with one axis per name that has several sizes, true where all conditions hold."""
     limits = {dim: (sizes[0], sizes[-1]) for dim, sizes in box.items()}
     terms = {term for condition in conditions for term in condition.walk()}
     # int64 would wrap without a word; Python's integers are slow but exact.
     overflows = any(abs(end) >= 2**63 for term in terms for end in bounds(term, limits))
-    axes: list[Any] = [np.arange(sizes.start, sizes.stop, sizes.step) for sizes in box.values()]
-    if overflows:
-        axes = [axis.astype(object) for axis in axes]
-    values = dict(zip(box, np.meshgrid(*axes, indexing="ij", sparse=True, copy=False), strict=True))
-    mask = np.ones([len(sizes) for sizes in box.values()], bool)
+    # Numpy takes at most 64 axes, and a detector has a size for each of its classes.
+    wide = [dim for dim, sizes in box.items() if len(sizes) > 1]
+    values: dict[str, Any] = {}
+    for dim, sizes in box.items():
+        axis = np.arange(sizes.start, sizes.stop, sizes.step).astype(object if overflows else np.int64)
+        values[dim] = axis.reshape([-1 if other == dim else 1 for other in wide] or 1)
+    mask = np.ones([len(box[dim]) for dim in wide] or 1, bool)
     with np.errstate(all="ignore"):
         for condition in conditions:
             mask &= condition.evaluate(values, _UNBOUNDED if overflows else _VECTOR)

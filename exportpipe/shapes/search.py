@@ -50,19 +50,22 @@ def all_points(conditions: tuple[Expr, ...], box: Box) -> Iterator[Sizes]:
     from exportpipe.shapes.grid import holds_on
 
     for piece, mask in _pieces(conditions, box, _FULL_BUDGET):
-        for index in zip(*(holds_on((), piece) if mask is None else mask).nonzero(), strict=True):
-            yield {dim: sizes[int(i)] for (dim, sizes), i in zip(piece.items(), index, strict=True)}
+        for offset in (holds_on((), piece) if mask is None else mask).ravel().nonzero()[0]:
+            yield _point_at(piece, int(offset))
 
 
 def _first(conditions: tuple[Expr, ...], box: Box, budget: int) -> Sizes | None:
     for piece, mask in _pieces(conditions, box, budget):
-        offset = 0 if mask is None else int(mask.argmax())
-        point = {}
-        for dim, sizes in reversed(piece.items()):
-            offset, index = divmod(offset, len(sizes))
-            point[dim] = sizes[index]
-        return point
+        return _point_at(piece, 0 if mask is None else int(mask.argmax()))
     return None
+
+
+def _point_at(piece: dict[str, range], offset: int) -> Sizes:
+    point = {}
+    for dim, sizes in reversed(piece.items()):
+        offset, index = divmod(offset, len(sizes))
+        point[dim] = sizes[index]
+    return {dim: point[dim] for dim in piece}
 
 
 def _pieces(conditions: tuple[Expr, ...], box: Box, budget: int) -> Iterator[tuple[dict[str, range], Any]]:

@@ -30,13 +30,15 @@ def quantize(path: Path, scheme: str, names: Sequence[str], examples: Iterable[S
     else:
         feeds = ({name: tensor.numpy() for name, tensor in zip(names, flat, strict=True)} for flat in examples)
         reader = SimpleNamespace(get_next=lambda: next(feeds, None))
-        options = {"OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
+        options = {"WeightSymmetric": True, "OpTypesToExcludeOutputQuantization": ["Gemm", "MatMul"]}
         quantize_static(
             model,
             path,
             reader,
             op_types_to_quantize=_STATIC_OPS,
             per_channel=True,
+            # With signed weights, sums saturate on x86 processors that lack VNNI.
+            weight_type=QuantType.QUInt8,
             activation_type=QuantType.QUInt8,
             extra_options=options,
         )
