@@ -166,7 +166,10 @@ def assert_same(actual, expected, exact, dtype):
         rtol = atol = 0
         if theirs.is_floating_point() and theirs.numel():
             rtol = max(TOLERANCES[theirs.dtype], TOLERANCES.get(dtype, 0))
-            rounding = theirs - wide if wide.shape == theirs.shape else theirs * 0
+            wide = wide if wide.shape == theirs.shape else theirs
+            # Where only eager's narrow dtype overflows on the way, the exact result is right too.
+            theirs = torch.where(theirs.isinf() & wide.isfinite() & ours.isfinite(), wide.to(theirs.dtype), theirs)
+            rounding = theirs - wide
             atol = sum(k * float(x.nan_to_num(0, 0, 0).abs().max()) for k, x in ((rtol, theirs), (4, rounding)))
         torch.testing.assert_close(ours, theirs, rtol=rtol, atol=atol, equal_nan=True)
 
@@ -212,6 +215,8 @@ def test_a_rewrite_gives_what_it_replaces_gives(rule, monkeypatch):
         let_every_size_vary(monkeypatch)
     # These serve only where the data decides a size.
     monkeypatch.setattr("exportpipe.rewrites.missing_kernels.inductor.free_unbacked_symbols", bool)
+    # oneDNN pads its weights with zeros on some processors, which makes NaN of an infinite input.
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     check(rule)
 
 

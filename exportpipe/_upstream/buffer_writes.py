@@ -4,11 +4,11 @@ That drops a broadcast or a cast, and it loses a buffer when two get the same so
 """
 
 from contextlib import AbstractContextManager
-from operator import eq
 from typing import Any
 
 from torch.export import exported_program
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import sym_eq
 
 from exportpipe._upstream.names import aten, statically_known_true
 from exportpipe._upstream.patching import expect, replaced
@@ -35,7 +35,7 @@ def _with_own_values(module: GraphModule, signature: Any) -> Any:
 
 def _fitted(source: Node, copy: Node) -> Node:
     ours, theirs = source.meta["val"], copy.meta["val"]
-    if ours.ndim != theirs.ndim or not all(map(statically_known_true, map(eq, ours.shape, theirs.shape))):
+    if not statically_known_true(sym_eq(ours.shape, theirs.shape)):
         source = _added(copy, "expand", source, list(theirs.shape))
     return source if ours.dtype is theirs.dtype else _added(copy, "_to_copy", source, dtype=theirs.dtype)
 

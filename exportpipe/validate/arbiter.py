@@ -192,7 +192,7 @@ class _Case:
         if other.shape != theirs.shape or not is_inexact(theirs):
             return not torch.equal(other, theirs)
         scale = limits(theirs, self.tolerance, self.usual.get(name, 0))[2]
-        return not (_same(other, theirs) | ((other - theirs).abs() <= _JUMP * (scale + theirs.abs()))).all()
+        return not other.isclose(theirs, _JUMP, _JUMP * scale, equal_nan=True).all()
 
     def _results(self, runs: Sequence[Run]) -> Iterator[Outputs]:
         for run in runs:
