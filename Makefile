@@ -47,7 +47,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# An editable install has no bytecode, and the tests start the command some hundred times.
 test: install
+	$(BIN)/python -m compileall -q exportpipe
 	$(PYTEST)
 
 test-slow: install .venv-tensorrt/installed

@@ -79,7 +79,10 @@ def test_a_harmless_guard_is_dropped_from_the_saved_program(project):
     assert torch.export.load(project.out / "net" / "pt2.pt2").module()(torch.ones(2025, 3))[0][0] == 100
 
 
-@pytest.mark.parametrize("key", ["f'{n}'", "str(n)", "'%s' % n", "str(x.shape)", "hash(n)"])
+@pytest.mark.parametrize(
+    "key",
+    ["f'{n}'", "hash(n)", *(pytest.param(k, marks=pytest.mark.slow) for k in ("str(n)", "'%s' % n", "str(x.shape)"))],
+)
 def test_a_size_that_becomes_text_or_a_key_is_a_guard(project, key):
     project.forward(f"n = x.shape[0]\nreturn x * 2 if '4242' in str({key}) else x + 1")
     problem = project.configure(dims={"n": {"min": 1, "max": 100_000}}).problem()

@@ -37,6 +37,7 @@ def test_one_config_builds_every_backend_that_this_machine_can(project):
     assert bundle.verify_result_with_bundled_expected_output("forward", 1)
 
 
+@pytest.mark.slow
 def test_core_ml_says_which_extra_it_needs_and_verify_needs_none(project):
     project.configure(backends={"phone": {"type": "executorch", "delegate": "coreml"}})
     project.write("site/sitecustomize.py", "import sys\nsys.modules['coremltools'] = None")

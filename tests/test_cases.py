@@ -8,18 +8,14 @@ import exportpipe
 
 CASES = sorted((ROOT / "tests" / "cases").glob("*.yaml"))
 QUICK_KINDS = {
-    "max1d",
     "pool2d_ceil",
     "python_math",
     "packed_gru",
-    "nested",
     "cached_by_size",
-    "trimmed",
     "sizes_as_numbers",
     "by_int",
     "signed_sizes",
     "unique",
-    "factories",
 }
 
 

@@ -42,14 +42,15 @@ def _marked_processes(mark):
     return [p["pid"] for p in found if (p["environ"] or {}).get("MARK") == mark and p["status"] != "zombie"]
 
 
-def test_a_kill_at_any_moment_leaves_no_worker_no_partial_file_and_a_usable_cache(project, tmp_path_factory):
+@pytest.mark.parametrize("kills", [3, pytest.param(21, marks=pytest.mark.slow)])
+def test_a_kill_at_any_moment_leaves_no_worker_no_partial_file_and_a_usable_cache(project, tmp_path_factory, kills):
     scratch = tmp_path_factory.mktemp("scratch")
     env, generator = {"MARK": str(project.folder), "TMPDIR": str(scratch)}, random.Random(0)
     project.configure(backends={"a": {"type": "pt2"}, "b": {"type": "pt2"}})
     started = time.monotonic()
     assert project.cli("run", "net.yaml", env=env).returncode == 0
     duration = time.monotonic() - started
-    for turn in range(21):
+    for turn in range(kills):
         process = project.start("run", "net.yaml", "--force", env=env)
         # The later half of a run is where files are written.
         time.sleep(0.3 + (duration - 0.3) * generator.random() ** 0.5)

@@ -202,7 +202,9 @@ def test_upstream_stores_a_tied_weight_twice(project, monkeypatch):
 UPSAMPLING = Net(lambda m, x: m(x[:, :, :2]), nn.ConvTranspose2d(3, 3, 6, 3, groups=3))
 
 
-@pytest.mark.parametrize(("model", "optimize"), [(Busy(), True), (Busy(), False), (UPSAMPLING, True)])
+@pytest.mark.parametrize(
+    ("model", "optimize"), [(Busy(), True), pytest.param(Busy(), False, marks=pytest.mark.slow), (UPSAMPLING, True)]
+)
 def test_the_speed_patches_leave_the_bytes_the_same(project, monkeypatch, model, optimize):
     def content():
         lowered(project, model)
@@ -214,6 +216,7 @@ def test_the_speed_patches_leave_the_bytes_the_same(project, monkeypatch, model,
     assert content() == fast
 
 
+@pytest.mark.slow
 def test_the_imports_that_we_skip_leave_the_bytes_the_same(project, tmp_path):
     """A `sitecustomize` that imports them first leaves nothing to skip."""
     project.configure(backends=["executorch"]).passes()
@@ -225,6 +228,7 @@ def test_the_imports_that_we_skip_leave_the_bytes_the_same(project, tmp_path):
     assert (tmp_path / "plain/net/executorch.pte").read_bytes() == (project.out / "net/executorch.pte").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_imports_that_we_skip_are_still_slow_ones_upstream():
     code = "import sys, executorch.exir; print(all(m in sys.modules for m in sys.argv[1:]))"
     skipped = ["torch._inductor.fx_passes.post_grad", "ruamel.yaml"]
