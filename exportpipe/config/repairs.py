@@ -11,6 +11,8 @@ class Entry(NamedTuple):
     has_rules: bool = True
 
 
+SEVEN_BITS = "seven_bit_weights"
+
 CATALOG = {
     "max_pool1d": Entry("capture", "Pools through `max_pool2d`, which does not fix the length."),
     "ceil_mode": Entry("capture", "Pads, then pools in floor mode, so that one size formula holds for all sizes."),
@@ -49,4 +51,5 @@ CATALOG = {
     "linear": Entry("xnnpack (speed)", "Makes `linear` of `addmm`, and one for each part of a split result.", False),
     "constant_folding": Entry("executorch (speed)", "Computes what depends on weights alone at export.", False),
     "views": Entry("executorch (speed)", "Drops copies, merges chains of views and computes repeats once.", False),
+    SEVEN_BITS: Entry("onnx (speed)", "Gives `static_int8` signed weights of 7 bits, which run fastest.", False),
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from exportpipe.backends.base import backend_class
 from exportpipe.capture.contracts import contract_for
+from exportpipe.config.repairs import SEVEN_BITS
 from exportpipe.config.spec import Target
 from exportpipe.pipeline import explaining, measuring
 from exportpipe.pipeline.building import build
@@ -29,6 +30,13 @@ _WORTH_A_PLAIN_BUILD = {"lowering-failed", "load-failed", "runtime-error", "work
 _WORTH_A_PLAIN_BUILD |= {"wrong-result", "wrong-shape", "missing-kernel", "data-dependent-guard"}
 
 
+def _avoidable(built: Build) -> set[str]:
+    names = {repair.name for repair in built.repairs if repair.optimization}
+    if SEVEN_BITS in names:
+        return _WORTH_A_PLAIN_BUILD | {"quantization-error"}
+    return _WORTH_A_PLAIN_BUILD if names else set()
+
+
 class TargetRun:
     def __init__(
         self, workshop: Workshop, target: Target, cache: Cache, output: OutputFolder, say: Callable[[str], None]
@@ -37,12 +45,13 @@ class TargetRun:
         self.spec, self.options = workshop.spec, workshop.options
         self.dependencies: dict[tuple[str, str], str] = {}
         self.failing: Episode | None = None
-        self.may_be_optimized = False
+        # The codes of the failures that a build without optimisations may not have.
+        self.avoidable: set[str] = set()
 
     def run(self) -> TargetReport:
         report = self._attempt(self.target, [])
-        if self.may_be_optimized and report.problems and report.problems[0].code in _WORTH_A_PLAIN_BUILD:
-            first, self.may_be_optimized = report.problems[0], False
+        if report.problems and report.problems[0].code in self.avoidable:
+            first, self.avoidable = report.problems[0], set()
             note = f"Built without optimisations, because the optimised build failed: {first.message}"
             report = self._attempt(replace(self.target, optimize=False), [note])
         if self.failing and report.problems and (saved := explaining.save_inputs(self.workshop, self.failing)):
@@ -102,15 +111,15 @@ class TargetRun:
         if not self.options.force and not notes and (hit := self.cache.get(build_key(self.spec, target))):
             self.cache.copy_out(hit, folder)
             self.dependencies, report.reused_build = hit.dependencies, True
-            self.may_be_optimized = any(repair.optimization for repair in hit.value.repairs)
+            self.avoidable = _avoidable(hit.value)
             return hit.value  # type: ignore[no-any-return]
         self.say("capturing")
         captured = self.workshop.captured()
         self.workshop.in_background(lambda: shared_samples(self.workshop, captured, target))
         self.say("lowering")
-        self.may_be_optimized = target.optimize and target.type == "executorch"
+        self.avoidable = _WORTH_A_PLAIN_BUILD if target.optimize and target.type == "executorch" else set()
         built = build(self.workshop, target, folder)
-        self.may_be_optimized = target.optimize and any(repair.optimization for repair in built.repairs)
+        self.avoidable = _avoidable(built) if target.optimize else set()
         built.notes += notes
         return built
 
@@ -128,7 +137,7 @@ class TargetRun:
             report.outside_contract = [
                 {"method": p.method, "input": p.description, "runtime": a} for p, a in trip.probe()
             ]
-        elif self.may_be_optimized and faults[0].code in _WORTH_A_PLAIN_BUILD:
+        elif faults[0].code in self.avoidable:
             report.problems.append(Problem(faults[0].code, faults[0].text))
         else:
             self.say("explaining")

@@ -15,6 +15,8 @@ from exportpipe._upstream.onnx_export import decompositions, translate
 from exportpipe.backends.base import Built, Lowering, nothing_quantized
 from exportpipe.backends.onnx.backend import CONTRACT_KEY, STATE_KEY
 from exportpipe.backends.onnx.translations import translations
+from exportpipe.config.repairs import SEVEN_BITS
+from exportpipe.findings import Repair
 from exportpipe.problems import Problem, ProblemError
 from exportpipe.rewrites import complex_numbers, idle_masks
 from exportpipe.rewrites.edge_values.exponentials import exact_sigmoids
@@ -54,7 +56,10 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         if scheme := options.get("quantize"):
             from exportpipe.backends.onnx.quantizing import quantize
 
-            if not quantize(path, scheme, inputs, ([*flat, *state.values()] for flat in job.examples(method))):
+            seven_bits = scheme == "static_int8" and job.optimize and job.rewriter.allows(SEVEN_BITS)
+            job.repairs += [Repair(SEVEN_BITS, None, optimization=True)] * seven_bits
+            examples = ([*flat, *state.values()] for flat in job.examples(method))
+            if not quantize(path, scheme, inputs, examples, seven_bits):
                 raise ProblemError(nothing_quantized(scheme))
         built.details["opset"] = opset
     return built

@@ -14,7 +14,9 @@ _INT8_ARITHMETIC = 4
 _STATIC_OPS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Relu", "Clip", "MaxPool"]
 
 
-def quantize(path: Path, scheme: str, names: Sequence[str], examples: Iterable[Sequence[torch.Tensor]]) -> bool:
+def quantize(
+    path: Path, scheme: str, names: Sequence[str], examples: Iterable[Sequence[torch.Tensor]], seven_bits: bool
+) -> bool:
     """Returns whether anything was quantised. In place. The model's metadata, and so its contract, stays."""
     model = onnx.load(path)
     # The quantiser infers shapes itself, and refuses a model whose notes are more exact than its own.
@@ -37,8 +39,9 @@ def quantize(path: Path, scheme: str, names: Sequence[str], examples: Iterable[S
             reader,
             op_types_to_quantize=_STATIC_OPS,
             per_channel=True,
-            # With signed weights, sums saturate on x86 processors that lack VNNI.
-            weight_type=QuantType.QUInt8,
+            # Signed weights are faster, but with all 8 bits their sums saturate on x86 processors that lack VNNI.
+            weight_type=QuantType.QInt8 if seven_bits else QuantType.QUInt8,
+            reduce_range=seven_bits,
             activation_type=QuantType.QUInt8,
             extra_options=options,
         )
