@@ -36,6 +36,21 @@ def test_every_backend_keeps_eagers_results_at_zero_infinity_nan_and_large_integ
         torch.testing.assert_close(tuple(results.values()), names["Net"]()(x, ids), equal_nan=True)
 
 
+def test_nan_survives_max_pooling_and_xnnpack_keeps_the_pools_between_layers(project):
+    body = "raw = F.max_pool1d(x, 2)\nreturn raw, F.max_pool1d(self.layer(x).relu(), 2)"
+    project.forward(body, members="self.layer = nn.Conv1d(2, 2, 1)")
+    report = project.configure(inputs={"x": {"shape": ["n", 2, 8]}}, backends=["executorch", "onnx"]).passes()
+    x = torch.eye(8).unsqueeze(1).expand(8, 2, 8)
+    x = x.masked_fill(x > 0, NAN)
+    gaps = torch.nn.functional.max_pool1d(x, 2).isnan()
+    on_xnnpack, on_onnx = (
+        exportpipe.load(report.folder / t.artifacts["forward"])(x=x) for t in report.targets.values()
+    )
+    assert all(output.isnan().equal(gaps) for output in (on_xnnpack["output_0"], *on_onnx.values()))
+    repairs = report.targets["executorch"].repairs
+    assert {repair["location"] for repair in repairs if repair["name"] == "edge_values"} == {f"model.py:{BODY_LINE}"}
+
+
 @pytest.mark.parametrize(
     ("mistake", "values"),
     [

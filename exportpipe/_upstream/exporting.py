@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, is_fake
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.export import ExportedProgram, _trace
 from torch.fx.experimental.proxy_tensor import _ModuleStackTracer, get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import PropagateUnbackedSymInts
@@ -122,9 +123,18 @@ def intercept_ops(table: Mapping[Any, Callable[..., Any]]) -> None:
 
 def node_of(tensor: torch.Tensor) -> torch.fx.Node | None:
     """The node that made this tensor in the running trace."""
-    mode = get_proxy_mode()
-    slot = get_proxy_slot(tensor, mode.tracer, None) if mode else None
+    if (mode := get_proxy_mode()) is None:
+        return None
+    # A lowering's rewrite of a composite op gets wrappers, which the tracer does not know.
+    slot = get_proxy_slot(
+        tensor.from_functional() if isinstance(tensor, FunctionalTensor) else tensor, mode.tracer, None
+    )
     return slot.proxy.node if slot else None
+
+
+def is_dry_run(tensor: torch.Tensor) -> bool:
+    """Whether this is the run that torch makes before a trace, for shapes alone."""
+    return get_proxy_mode() is None and is_fake(tensor)
 
 
 def is_made_of_weights(tensor: torch.Tensor) -> bool:

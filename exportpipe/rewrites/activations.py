@@ -5,7 +5,7 @@ import re
 import torch
 from torch.fx import Node
 
-from exportpipe._upstream.exporting import node_of
+from exportpipe._upstream.exporting import is_dry_run, node_of
 from exportpipe._upstream.names import pytree
 
 _LAYERS = re.compile(r"conv|linear|mm\b|matmul|embedding|attention")
@@ -13,9 +13,11 @@ _LAYERS = re.compile(r"conv|linear|mm\b|matmul|embedding|attention")
 
 def is_raw(data: torch.Tensor | Node) -> bool:
     """Whether an input's floats reach this tensor through no convolution or matrix product."""
-    start = node_of(data) if isinstance(data, torch.Tensor) else data
-    if start is None:
-        return True
+    start = data
+    if isinstance(start, torch.Tensor):
+        if (found := node_of(start)) is None:
+            return not is_dry_run(start)
+        start = found
     pending, seen = [start], {start}
     while pending:
         if (node := pending.pop()).op == "placeholder":

@@ -26,7 +26,8 @@ EXTERNAL_DATA_FROM = 2_000_000_000
 
 
 def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
-    built = Built()
+    built, scheme = Built(), options.get("quantize")
+    kinds = ["onnx"] if scheme == "static_int8" else ["onnx", "onnx_in_floats"]
     for method, program in job.programs.items():
         signature = job.contract.methods[method]
         job.edit("idle_masks", program, idle_masks.apply)
@@ -34,7 +35,7 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         if complex_numbers.are_beyond_onnx(nodes):
             job.note("complex_numbers", nodes)
             program = complex_numbers.without_complex(program)
-        program = programs.decompose(program, job.rewrites("onnx"), decompositions(options.get("opset")))
+        program = programs.decompose(program, job.rewrites(*kinds), decompositions(options.get("opset")))
         job.edit("edge_values", program, exact_sigmoids, optimization=False)
         buffers = {spec.target: programs.value_of(program, spec) for spec in programs.stored(program).values()}
         state = {f"state.{name}": buffers[name] for name in signature.state}
@@ -53,7 +54,7 @@ def lower(job: Lowering, options: Mapping[str, Any]) -> Built:
         path = job.paths[method]
         size = sum(value.const_value.nbytes for value in model.graph.initializers.values())
         onnx_ir.save(model, path, external_data=f"{path.name}.data" if size >= EXTERNAL_DATA_FROM else None)
-        if scheme := options.get("quantize"):
+        if scheme:
             from exportpipe.backends.onnx.quantizing import quantize
 
             seven_bits = scheme == "static_int8" and job.optimize and job.rewriter.allows(SEVEN_BITS)

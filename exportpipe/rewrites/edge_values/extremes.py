@@ -58,23 +58,26 @@ def largest_magnitude(
     return aten("amax" if order > 0 else "amin")(x.abs(), dims or [], keepdim)
 
 
-def _max_pool(name: str) -> Rewrite:
+def _max_pool(name: str, backends: list[str], raw_only: bool) -> Rewrite:
     def pool(x: torch.Tensor, *options: Any) -> Any:
-        if not x.is_floating_point() or not is_raw(x):
+        if not x.is_floating_point() or (raw_only and not is_raw(x)):
             return NotImplemented
         gaps, *gap_places = _as_tuple(aten(name)(x.isnan().to(x.dtype), *options))
         values, *places = _as_tuple(aten(name)(x, *options))
         values = torch.where(gaps > 0, torch.nan, values)
         return (values, torch.where(gaps > 0, gap_places[0], places[0])) if places else values
 
-    return rewrite(aten(name), backends=["executorch", "onnx"])(pool)
+    return rewrite(aten(name), backends=backends)(pool)
 
 
 def _as_tuple(result: Any) -> tuple[torch.Tensor, ...]:
     return (result,) if isinstance(result, torch.Tensor) else tuple(result)
 
 
-max_pool, max_pool_with_places = map(_max_pool, ("max_pool2d", "max_pool2d_with_indices"))
+_POOLS = ("max_pool2d", "max_pool2d_with_indices")
+# Between layers, the second pool would leave XNNPACK and cost up to 40%. Activations in int8 hold no NaN.
+max_pool, max_pool_with_places = (_max_pool(name, ["executorch"], raw_only=True) for name in _POOLS)
+onnx_pool, onnx_pool_with_places = (_max_pool(name, ["onnx_in_floats"], raw_only=False) for name in _POOLS)
 
 
 @rewrite(aten("sign"), backends=["executorch", "onnx"])
