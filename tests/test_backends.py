@@ -37,6 +37,14 @@ def test_one_config_builds_every_backend_that_this_machine_can(project):
     assert bundle.verify_result_with_bundled_expected_output("forward", 1)
 
 
+def test_aotinductor_counts_each_call_once_on_several_threads(project, request):
+    project.forward("self.seen = (self.seen + len(x)) % 7\nreturn x + self.seen", members="self.seen = torch.tensor(0)")
+    artifact = exportpipe.load(project.configure(backends=["aoti"]).passes().folder / "aoti.pt2")
+    torch.set_num_threads(3)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    assert [artifact(x=torch.zeros(n, 3))["output"][0, 0] for n in range(1, 9)] == [1, 3, 6, 3, 1, 0, 0, 1]
+
+
 @pytest.mark.slow
 def test_core_ml_says_which_extra_it_needs_and_verify_needs_none(project):
     project.configure(backends={"phone": {"type": "executorch", "delegate": "coreml"}})

@@ -17,6 +17,8 @@ load_package = torch._inductor.aoti_load_package
 def compile_package(program: ExportedProgram, path: Path) -> None:
     # Inductor's caches do not know the guards that our ledger holds, and it fixes the thread count by default.
     options = {"fx_graph_cache": False, "compile_threads": 1, "cpp.dynamic_threads": True}
+    # Planned for our worker's one thread, serial code would lose its `omp single`, and every thread would run it.
+    options["cpp.threads"] = 2
     torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=options)
 
 

@@ -14,6 +14,7 @@ from exportpipe.problems import Problem
 
 class Aoti(Backend):
     suffix = ".pt2"
+    checking_threads = 2
 
     @property
     def uses_gpu(self) -> bool:

@@ -90,6 +90,8 @@ class Backend(ABC):
     one_file: ClassVar[bool] = False
     # Whether a buffer that one method writes is seen by the others.
     shares_state: ClassVar[bool] = False
+    # Torch's threads during validation. Code that is generated for the model needs several, or a race would not show.
+    checking_threads: ClassVar[int] = 1
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.options = options

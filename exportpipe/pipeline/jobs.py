@@ -192,18 +192,21 @@ class Jobs:
         has_state = any(summary.writes for summary in captured.values())
         methods = target_contract(spec, target, captured).methods
         in_place = {name: method.written_in_place for name, method in methods.items()}
+        self.checking_threads = _backend(target).checking_threads
         try:
             self.checker = Checker(partial(_backend(target).open, paths, 1), inputs, in_place, has_state)
         except Exception as error:
             raise ProblemError(Problem("load-failed", f"the stock runtime cannot load it: {summary(error)}")) from error
 
     def check(self, references: References, tolerance: Tolerance, progress: Path, disputed: Path) -> list[Outcome]:
+        torch.set_num_threads(self.checking_threads)
         return self.checker.check(references, tolerance, progress, disputed)
 
     def runs_outside(self, probe: Probe) -> bool:
         return self.checker.runs_outside(probe)
 
     def time_artifact(self, references: References) -> float:
+        torch.set_num_threads(1)
         return seconds_per_call(self.checker.timer(references))
 
     def embedded_contract(self, target: Target, path: Path) -> str | None:

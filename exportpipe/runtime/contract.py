@@ -112,6 +112,10 @@ class Contract:
     def text(self, only: str | None = None) -> str:
         """As JSON, for a file that holds all methods or `only` one."""
         methods = {name: asdict(method) for name, method in self.methods.items() if only in (None, name)}
+        for method in methods.values():
+            # A loader that does not know this key refuses the artifact, which is right only if it would lose a write.
+            if not method["written_inputs"]:
+                del method["written_inputs"]
         head = {"version": CONTRACT_VERSION, "name": self.name, "backend": self.backend, "options": self.options}
         return json.dumps(head | domain_as_data(self.domain) | {"methods": methods})
 
