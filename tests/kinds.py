@@ -219,7 +219,7 @@ kind(
     lambda x: (
         torch.linspace(-1, 1, x.shape[-1]) * x,
         F.one_hot(x.argmax(-1), x.shape[-1]),
-        torch.eye(x.shape[-1]).triu(1),
+        torch.eye(x.shape[-1]).flip(0).triu(1),
         x.roll(x.shape[-1] // 2, -1),
         F.layer_norm(x, x.shape[1:]),
     ),

@@ -1,8 +1,11 @@
 """Differences that are no fault, and the faults that must not pass for them."""
 
 import pytest
+import torch
 import yaml
 from conftest import FOUR_TARGETS
+
+from exportpipe.validate.compare import scale_of
 
 REVERSED_ROWS = "import torch, exportpipe\nturned = exportpipe.rewrite(torch.clone)(lambda x: x.flip(0))"
 
@@ -14,6 +17,14 @@ def test_norms_of_nearly_constant_rows_and_half_precision_pass_as_rounding(proje
     )
     report = project.configure(inputs={"x": {"shape": ["n", 64]}}, backends=FOUR_TARGETS).passes()
     assert "rounding" in [sample.get("accepted_as") for sample in report.targets["onnx"].samples]
+
+
+@pytest.mark.parametrize(
+    ("values", "scale"),
+    [([0, 3, -1e9], 3), ([0, -1e9, 1e9], 1), ([0, 2e4, -3e4, 4e4, -1e4, 5e4], 5e4), ([0, *range(-10_009, -10_000)], 1)],
+)
+def test_masks_are_left_out_of_the_scale_and_a_signal_beside_zeros_is_not(values, scale):
+    assert scale_of(torch.tensor(values, dtype=torch.float32)) == scale
 
 
 def test_a_stated_tolerance_is_held_to(project):

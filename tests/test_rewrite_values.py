@@ -184,6 +184,9 @@ def compare(rule, function, args, kwargs, dtype):
         # Nothing says which of several NaNs, or which of equal k-th values, is pointed at.
         is_open = expected[0].isnan() | (name == "kthvalue")
         actual, expected = ((values, places.masked_fill(is_open, 0)) for values, places in (actual, expected))
+    if name == "sort" and not kwargs.get("stable") and args[0].numel() > 1000:
+        # Unasked, eager keeps equal elements in order only in short tensors.
+        actual, expected, exact = actual[0], expected[0], exact[0]
     if name in INFINITY_MAY_BE_NAN:
         actual, expected = (x.where(x.isfinite(), math.nan) for x in (actual, expected))
     assert_same(actual, expected, exact, dtype)

@@ -1,5 +1,6 @@
 """Each rewrite against what it replaces, on real tensors. The tests are named for the catalog's entries."""
 
+import itertools
 import math
 import re
 import tempfile
@@ -104,6 +105,13 @@ def test_interpolate(shape, data, corners, antialias):
     scale = st.fixed_dictionaries({"scale_factor": st.floats(0.3, 3), "recompute_scale_factor": st.booleans()})
     options |= data.draw(scale | st.fixed_dictionaries({"size": shapes(axes, 40)}))
     same("interpolate", lambda: F.interpolate(x, mode=mode, **options), tolerance=1e-4)
+
+
+@pytest.mark.usefixtures("every_size_varies")
+@pytest.mark.parametrize("corners", [False, True])
+def test_linear_resampling_reads_the_right_neighbours_at_every_size(corners):
+    for size, count in itertools.product((2, 3, 5, 9), range(1, 200)):
+        same("interpolate", partial(F.interpolate, noise(1, 1, size), count, mode="linear", align_corners=corners))
 
 
 @prop(side, side, small)

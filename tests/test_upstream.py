@@ -145,7 +145,7 @@ def test_only_the_previous_pair_fails_without_its_remedy(project, monkeypatch, r
     [
         (lambda _, x: x.round().sort(dim=0, descending=True, stable=True), "sort.values_stable"),
         (lambda _, x: x.median(0), "sort.values_stable"),
-        (lambda _, x: x.argsort(0), "sort.values"),
+        (lambda _, x: x.round().argsort(0), "sort.values_stable"),
         (lambda _, x: F.avg_pool3d(x.view(-1, 1, 3, 1).expand(-1, 2, 3, 2), 2, 1, 1), "avg_pool3d.out"),
         (lambda m, x: m(x.abs().long() % 4), "_embedding_bag.out"),
     ],

@@ -102,8 +102,10 @@ def _resample(
     source = position * step if corners else (position + 0.5) * step - 0.5
     if mode in _LINEAR:
         source = torch.where(unchanged, position, source.clamp(min=0))
-        share = along(source - source.floor())
-        return take(source) * (1 - share) + take(source + 1) * share
+        # Just below a whole number, `source + 1` would round up to the element after the next.
+        first = source.floor()
+        share = along(source - first)
+        return take(first) * (1 - share) + take(first + 1) * share
     first = source.floor()
     if is_weight and extent(size)[1] <= _DENSE_UP_TO:
         taps = [first + tap for tap in (-1, 0, 1, 2)]

@@ -164,7 +164,9 @@ class _Case:
         ours, theirs = self.actual[name], self.expected[name]
         if ours.dtype != theirs.dtype or ours.ndim != theirs.ndim:
             return False
-        has_own_nan = theirs.isfinite().all() and not ours.isfinite().all()
+        # Rows that eager does not have may show the input's NaN.
+        is_comparable = ours.shape == theirs.shape or is_finite(self.episode)
+        has_own_nan = is_comparable and theirs.isfinite().all() and not ours.isfinite().all()
         for other in (outputs[name] for outputs in self.with_ties()):
             is_as_far = _gap(ours, theirs) <= _AS_FAR * _gap(other, theirs) or not is_inexact(theirs)
             if self._jumps(name, other) and is_as_far and not (has_own_nan and other.isfinite().all()):

@@ -14,7 +14,7 @@ type Outputs = Mapping[str, torch.Tensor]
 
 # For each dtype that a result is computed in: rtol, and atol as a share of the output's scale.
 _DEFAULTS = {"float64": (1e-6, 1e-7), "float32": (1e-3, 1e-4), "float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}
-_MASK_VALUES_FROM = 1e3
+_MASK_VALUES_FROM, _MOST_MASK_VALUES = 1e3, 4
 _CHUNK = 1 << 18
 
 
@@ -32,7 +32,10 @@ def scale_of(tensor: torch.Tensor) -> float:
     exponents = magnitudes.clamp(min=1).log2().floor().long().bincount().nonzero().flatten().tolist()
     for below, above in itertools.pairwise(exponents):
         if above - below >= 7 and 2 ** (above + 1) > _MASK_VALUES_FROM:
-            return max(float(magnitudes[magnitudes < 2.0**above].max()), 1.0)
+            rest = float(magnitudes[magnitudes < 2.0**above].max())
+            # Many values of both signs beside exact zeros, as in a spectrum's imaginary part, are the signal.
+            if rest or not low < 0 < high or len(magnitudes.unique()) <= _MOST_MASK_VALUES + 1:
+                return max(rest, 1.0)
     return float(magnitudes.max())
 
 

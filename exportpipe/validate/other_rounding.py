@@ -27,6 +27,8 @@ _OPEN_BEYOND_FINITE = re.compile(
     r"^(max|avg)_pool|^(exp|gelu|maximum|minimum|softplus)$|log_sigmoid|(batch|group)_norm|attention|transformer|fft|stft"
     r"|upsample_bilinear|grid_sampler|cdist"
 )
+# Ops that promise no order among equal elements, with the place of their `dim` argument.
+_PLACE_OF_DIM = {"topk": 2, "kthvalue": 2, "sort": 1}
 
 
 @contextmanager
@@ -73,7 +75,7 @@ class OtherKernels(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, func.__name__.partition(".")[0]
-        if self.breaks_ties and (result := _other_choice(func, name, args, kwargs)) is not None:
+        if self.breaks_ties and (result := _other_choice(func, name, args, kwargs, self.generator)) is not None:
             return result
         is_sum = bool(_SUMS.search(name))
         if not (is_sum or _APPROXIMATED.fullmatch(name)) or schema_of(func).is_mutable:
@@ -99,12 +101,22 @@ def _is_finite(value: Any) -> bool:
     return not isinstance(value, torch.Tensor) or bool(value.isfinite().all())
 
 
-def _other_choice(func: Any, name: str, args: Any, kwargs: Any) -> Any:
-    if name in ("topk", "kthvalue") and args[0].ndim:
-        dim = args[2] if len(args) > 2 else -1
-        shuffled = torch.randperm(args[0].shape[dim], device=args[0].device)
+def _other_choice(func: Any, name: str, args: Any, kwargs: Any, generator: torch.Generator) -> Any:
+    if name in _PLACE_OF_DIM and args[0].ndim and not kwargs.get("stable"):
+        dim = args[_PLACE_OF_DIM[name]] if len(args) > _PLACE_OF_DIM[name] else kwargs.get("dim", -1)
+        shuffled = torch.randperm(args[0].shape[dim], generator=generator).to(args[0].device)
         values, indices = func(args[0].index_select(dim, shuffled), *args[1:], **kwargs)
         return values, shuffled[indices]
+    if name == "searchsorted" and args[0].isnan().any():
+        # Such a sequence is not sorted, so the result depends on which elements a search visits.
+        return func(torch.full_like(args[0], torch.nan), *args[1:], **kwargs)
+    if name.startswith("max_pool") and args[0].isnan().any():
+        # A kernel that passes over NaN may also forget what came before it in the window.
+        forgotten = args[0].isnan() | (torch.rand(args[0].shape, generator=generator) < 0.7).to(args[0].device)
+        lowest = args[0].nan_to_num().min()
+        usual, other = (func(x, *args[1:], **kwargs) for x in (args[0], args[0].masked_fill(forgotten, lowest)))
+        gaps = pytree.tree_leaves(usual)[0].isnan()
+        return pytree.tree_map(lambda ours, theirs: ours.where(~gaps, theirs), usual, other)
     if _OPEN_BEYOND_FINITE.search(name) and not all(map(_is_finite, args[:3])):
         return func(*(x if _is_finite(x) else x.nan_to_num(0, 0, 0) for x in args[:3]), *args[3:], **kwargs)
     if name in ("exp", "sigmoid", "softplus", "_softmax") and args[0].is_floating_point():

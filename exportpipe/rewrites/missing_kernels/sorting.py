@@ -62,6 +62,12 @@ stable_sort_on_executorch = rewrite(*previous_pair.lacks_kernel(aten("sort.stabl
 )
 
 
+@rewrite(aten("sort"), aten("sort.stable"), backends=["executorch"])
+def ties_in_order(x: torch.Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
+    """Eager keeps equal elements in order nearly always, even unasked."""
+    return NotImplemented if stable else aten("sort.stable")(x, stable=True, dim=dim, descending=descending)
+
+
 @rewrite(aten("median.dim"), backends=["executorch", "onnx"])
 def median(x: torch.Tensor, dim: int, keepdim: bool = False) -> Any:
     if x.ndim == 0:
