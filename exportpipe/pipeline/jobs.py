@@ -120,6 +120,8 @@ class Jobs:
         return self.branches.sides_not_taken()
 
     def search_branches(self, path: Path) -> References:
+        # This renews torch's thread pool after the fork. Autograd's own threads would race to, and abort.
+        torch.set_num_threads(1)
         return self.branches.search(path)
 
     def lower(self, target: Target, paths: dict[str, Path], elsewhere: Mapping[str, tuple[Domain, Sizes]]) -> Lowered:
