@@ -81,7 +81,7 @@ def test_a_harmless_guard_is_dropped_from_the_saved_program(project):
 
 @pytest.mark.parametrize(
     "key",
-    ["f'{n}'", "hash(n)", *(pytest.param(k, marks=pytest.mark.slow) for k in ("str(n)", "'%s' % n", "str(x.shape)"))],
+    ["f'{n}'", *(pytest.param(k, marks=pytest.mark.slow) for k in ("str(n)", "'%s' % n", "str(x.shape)", "hash(n)"))],
 )
 def test_a_size_that_becomes_text_or_a_key_is_a_guard(project, key):
     project.forward(f"n = x.shape[0]\nreturn x * 2 if '4242' in str({key}) else x + 1")

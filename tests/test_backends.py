@@ -156,20 +156,6 @@ def test_int8_targets_are_smaller_stay_dynamic_and_are_judged_by_sqnr(project):
         assert 25 < min(sample["sqnr"] for sample in target.samples if not sample.get("extreme")) < 60
 
 
-def test_static_onnx_weights_cannot_saturate_and_have_8_bits_where_7_are_too_few(project):
-    def build(**options):
-        backends = {"onnx": {"quantize": "static_int8", **options}}
-        target = project.configure(inputs=WIDE, data="real.pt", backends=backends).passes().targets["onnx"]
-        stored = map(onnx.numpy_helper.to_array, onnx.load(project.out / "net" / "onnx.onnx").graph.initializer)
-        return min(sample["sqnr"] for sample in target.samples), max(stored, key=lambda array: array.size)
-
-    torch.save([{"x": torch.randn(8, 128, generator=torch.Generator().manual_seed(0))}], project.folder / "real.pt")
-    project.forward("return self.layer(x)", members="self.layer = nn.Linear(128, 256, bias=False)")
-    sqnr, weights = build()
-    assert weights.dtype == "int8" and abs(weights.astype(int)).max() == 64
-    assert build(min_sqnr=sqnr + 0.5)[1].dtype == "uint8"
-
-
 def test_a_quantised_build_that_loses_the_signal_fails(project):
     rows = torch.randn(8, 128, generator=torch.Generator().manual_seed(0))
     torch.save([{"x": rows}, {"x": rows * 1000}], project.folder / "real.pt")

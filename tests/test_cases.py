@@ -10,9 +10,7 @@ CASES = sorted((ROOT / "tests" / "cases").glob("*.yaml"))
 QUICK_KINDS = {
     "pool2d_ceil",
     "python_math",
-    "packed_gru",
     "cached_by_size",
-    "sizes_as_numbers",
     "by_int",
     "signed_sizes",
     "unique",

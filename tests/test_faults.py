@@ -93,6 +93,7 @@ def test_a_file_that_cannot_be_written_whole_costs_nothing(project):
     )
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_good_artifact_and_no_report_that_claims_it(project):
     if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
         pytest.skip("needs a mount namespace, for a small file system")

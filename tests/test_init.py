@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 import torch
 import yaml
 from conftest import ROOT
@@ -47,6 +48,7 @@ def test_one_example_from_a_file_gives_shared_dims_limits_and_ranges(project):
     }
 
 
+@pytest.mark.slow
 def test_a_check_that_the_export_needs_is_added_as_a_guess(project):
     project.forward("return torch.ones((x.abs().max().atan() * 30).long().item())")
     config, text = drafted(project, "model", "model.py:Net", "--input", "x=4,3", "--input", "x=6,3")

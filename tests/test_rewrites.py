@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -452,6 +453,26 @@ def test_data_attribute(project, update):
     project.forward(f"{update}\nreturn x - self.mean", members="self.register_buffer('mean', torch.zeros(3))").passes()
     artifact, x = exportpipe.load(project.out / "net" / "pt2.pt2"), torch.ones(2, 3)
     assert artifact(x=x)["output"].sum() == 0 > artifact(x=x)["output"].sum()
+
+
+def test_seven_bit_weights(project):
+    """Signed weights must not saturate. Where 7 bits are too few, they get 8 and lose their sign."""
+
+    def build(**options):
+        backends = {"onnx": {"quantize": "static_int8", **options}}
+        target = (
+            project.configure(inputs={"x": {"shape": ["n", 128]}}, data="real.pt", backends=backends)
+            .passes()
+            .targets["onnx"]
+        )
+        stored = map(onnx.numpy_helper.to_array, onnx.load(project.out / "net" / "onnx.onnx").graph.initializer)
+        return min(sample["sqnr"] for sample in target.samples), max(stored, key=lambda array: array.size)
+
+    torch.save([{"x": torch.randn(8, 128, generator=torch.Generator().manual_seed(0))}], project.folder / "real.pt")
+    project.forward("return self.layer(x)", members="self.layer = nn.Linear(128, 256, bias=False)")
+    sqnr, weights = build()
+    assert weights.dtype == "int8" and abs(weights.astype(int)).max() == 64
+    assert build(min_sqnr=sqnr + 0.5)[1].dtype == "uint8"
 
 
 def test_every_pass_has_a_property_test():

@@ -13,6 +13,7 @@ from exportpipe.validate.compare import compare_outputs
 from exportpipe.validate.samples import Tolerance
 
 
+@pytest.mark.slow
 def test_the_audio_configs_pass_on_every_target_and_their_reports_fit_the_schema(tmp_path):
     reports = exportpipe.run([ROOT / "configs" / "audio.yaml", ROOT / "configs" / "audio_any_length.yaml"], tmp_path)
     assert [report.targets["portable"].coverage["forward"]["shapes"] for report in reports] == [98_334, 295_001]
