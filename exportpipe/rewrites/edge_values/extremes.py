@@ -76,7 +76,7 @@ def _as_tuple(result: Any) -> tuple[torch.Tensor, ...]:
 
 _POOLS = ("max_pool2d", "max_pool2d_with_indices")
 # Between layers, the second pool would leave XNNPACK and cost up to 40%. Activations in int8 hold no NaN.
-raw_pool, raw_pool_with_places = (_max_pool(name, ["executorch"], raw_only=True) for name in _POOLS)
+raw_pool, raw_pool_with_places = (_max_pool(name, ["xnnpack", "coreml", "vulkan"], raw_only=True) for name in _POOLS)
 any_pool, any_pool_with_places = (_max_pool(name, ["portable", "onnx_in_floats"], raw_only=False) for name in _POOLS)
 
 
